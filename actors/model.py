@@ -107,6 +107,8 @@ def _compile(step: Step, bundled: bool) -> tuple[Any, str]:
     except Exception as error:  # of many types, and none says that the function is wrong
         lines = [line.strip() for line in str(error).splitlines()]
         reasons = [line for line in lines if line.startswith(("Untyped", "Unknown", "Use of", "Unsupported"))]
+        if "scipy" in str(error):
+            return None, "numba needs scipy for matrix products: pip install scipy"
         return None, (reasons or [type(error).__name__])[0][:200]
 
 

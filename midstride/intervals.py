@@ -1,17 +1,31 @@
 """Means with 95% confidence intervals."""
 
+from functools import cache
+from math import cos, pi, sin, sqrt, tan
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 
+@cache
+def _student(freedom: int) -> float:
+    """The t within which 95% of Student's distribution lies. Its integral is a finite series in atan(t / √freedom)."""
+    odd = freedom % 2
+    powers = np.arange(odd, freedom - 1, 2)
+    factors = np.cumprod(np.where(powers > 1, (powers - 1) / np.maximum(powers, 1), 1))
+    low, high = 0.0, pi / 2
+    while low < (angle := (low + high) / 2) < high:
+        series = sin(angle) * np.sum(factors * cos(angle) ** powers)
+        within = (angle + series) * 2 / pi if odd else series
+        low, high = (angle, high) if within < 0.95 else (low, angle)
+    return sqrt(freedom) * tan(angle)
+
+
 def half_width(samples: ArrayLike) -> Any:
     """Of Student's interval for the mean along the first axis. It needs two samples."""
-    from scipy.special import stdtrit
-
     values = np.asarray(samples, float)
-    return stdtrit(len(values) - 1, 0.975) * values.std(0, ddof=1) / np.sqrt(len(values))
+    return _student(len(values) - 1) * values.std(0, ddof=1) / np.sqrt(len(values))
 
 
 class Estimate(NamedTuple):

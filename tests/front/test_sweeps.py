@@ -3,10 +3,12 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import midstride
-from midstride.intervals import Estimate
+from midstride.intervals import Estimate, half_width
 from midstride.runtime.errors import BadInput
 from midstride.targets import parse_lists
 
@@ -100,3 +102,9 @@ def test_ray_tasks_match_runs_in_one_process_and_a_failure_spares_the_rest(tmp_p
     assert done.returncode == 1 and ["snapped" in cause for cause in printed["failures"].values()] == [True] * 2
     here = midstride.sweep(GRID, seeds=2, out=tmp_path / "here", **HERE).as_json()
     assert printed["settings"][0]["reward_per_s"] == here["settings"][0]["reward_per_s"]
+
+
+@pytest.mark.parametrize("samples", [2, 3, 4, 5, 10, 31, 1000, 100_000])
+def test_intervals_are_students_at_any_size(samples):
+    values = np.arange(samples) % 7
+    assert half_width(values) == pytest.approx(stats.t.ppf(0.975, samples - 1) * stats.sem(values), rel=1e-9)
