@@ -265,6 +265,7 @@ class Supervisor:
     def _on_halted(self) -> None:
         if not self._halted:
             self._halted = True
+            self._order()  # which each worker answers with its last counts
             self._context.at(self._context.now() + _SETTLE_NS, self._save_last)
 
     def _save_last(self, _: Nanos) -> None:

@@ -260,6 +260,8 @@ class Worker:
             self._soon(self._send_tape)
             self._soon(self._take_keyframe, orders.keyframe)
             self._soon(self._send_tape)
+        if orders.stop and not orders.leave and self.name != DRIVER:
+            self._soon(self._beat)  # the run will end before the next is due, and its counts would be lost
         if taper and orders.stop and not taper.stopping:
             taper.stopping = True
             self._tape_at(self._now())

@@ -164,3 +164,8 @@ def test_the_study_runs(tmp_path):
     assert scores["RaceCar, budget 64: score"] > scores["RaceCar, budget 1: score"]
     assert scores["RaceCar, moving world, budget 16: score"] > scores["RaceCar, moving world, budget 1024: score"]
     assert (tmp_path / "plot.png").is_file()
+
+
+def test_the_summary_counts_the_searches_since_the_actors_last_beat():
+    summary = play({"agent.budget": 4}, steps=5).summary
+    assert summary["steps"] == 5 <= summary["counts"]["searches"] <= 6  # the last reading may be answered too
