@@ -7,7 +7,6 @@ continues an interrupted sweep, and a larger one adds to it.
 import hashlib
 import json
 import math
-import os
 import re
 import shutil
 import statistics
@@ -206,14 +205,13 @@ def _digest(value: Any) -> str:
 
 @contextmanager
 def _owning(folder: Path) -> Iterator[None]:
-    descriptor = lock_folder(folder)
-    try:
-        yield
-    except OSError as error:
-        raise RunFailed(f"Cannot write to {folder}: {error.strerror}. Free it, and sweep again.") from None
-    finally:
-        shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
-        os.close(descriptor)
+    with lock_folder(folder):
+        try:
+            yield
+        except OSError as error:
+            raise RunFailed(f"Cannot write to {folder}: {error.strerror}. Free it, and sweep again.") from None
+        finally:
+            shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
 
 
 def _claim(folder: Path, name: str, tables: dict[str, Any]) -> Path:

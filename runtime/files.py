@@ -27,9 +27,9 @@ class Damaged(Exception):
 def sweep_scratch() -> None:
     """Remove the scratch folders of this user's processes that were killed."""
     for mark in _SCRATCH.glob(f"midstride-*/{_OWNED}"):
-        with suppress(OSError), _locked(mark.parent):
+        with suppress(OSError), locked(mark.parent):
             if mark.parent.lstat().st_uid == os.getuid():
-                shutil.rmtree(mark.parent)
+                shutil.rmtree(mark.parent)  # which refuses a link
 
 
 @contextmanager
@@ -38,15 +38,16 @@ def scratch_folder() -> Iterator[Path]:
     sweep_scratch()
     with ExitStack() as stack:
         folder = Path(tempfile.mkdtemp(prefix="midstride-", dir=_SCRATCH))
-        stack.enter_context(_locked(folder))
+        stack.enter_context(locked(folder))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         (folder / _OWNED).touch()  # only now can others tell whether its owner lives
         yield folder
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+def locked(folder: Path) -> Iterator[None]:
+    """Until the block or the process ends. Raises BlockingIOError if another holds it."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield

@@ -1,19 +1,19 @@
 """The one writer of a run's folder. Others hand it things in memory; only `flush` touches the disk."""
 
 import errno
-import fcntl
 import json
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from midstride.runtime.checkpoints import Checkpoints
 from midstride.runtime.errors import BadInput
-from midstride.runtime.files import replace
+from midstride.runtime.files import locked, replace
 from midstride.runtime.tally import EpisodeRow, Episodes, Tally
 
 FORMAT = 1
@@ -61,8 +61,10 @@ class Store:
         self.tally = Tally()
         self._writing = threading.Lock()
         self._waiting_since_s: float | None = None
-        self._lock = _own(folder, resume) if folder else None
+        self._lock = lock_folder(folder) if folder else ExitStack()
         try:
+            if folder and not resume:
+                _refuse_to_replace(folder)
             self._episodes = _Log(folder and folder / EPISODES, _HEADER)
             self._evaluations = _Log(folder and folder / EVALUATIONS, _HEADER)
             self._events = _Log(folder and folder / EVENTS)
@@ -130,9 +132,7 @@ class Store:
             self._fail("the disk does not answer")
 
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self._lock.close()
 
     def _fail(self, trouble: str) -> None:
         self.tally.count("saves_failed")
@@ -156,32 +156,26 @@ class Store:
         self.count_episodes()
 
 
-def lock_folder(folder: Path) -> int:
-    """Make the folder, and lock it for this process, until the descriptor is closed or the process ends."""
+def lock_folder(folder: Path) -> ExitStack:
+    """Make a folder for results, and lock it until what is returned is closed."""
+    lock = ExitStack()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
+        lock.enter_context(locked(folder))
+    except BlockingIOError:
+        raise BadInput(f"Another process is running in {folder}. Stop it first, or use another folder.") from None
     except OSError as error:
         raise BadInput(f"Cannot use {folder} for results: {error.strerror}. Give another with --out.") from None
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise BadInput(f"Another process is running in {folder}. Stop it first, or use another folder.") from None
-    return descriptor
+    return lock
 
 
-def _own(folder: Path, resume: bool) -> int:
-    """Lock a folder in which the run would replace nothing."""
-    descriptor = lock_folder(folder)
+def _refuse_to_replace(folder: Path) -> None:
     ours = (SUMMARY, EPISODES, CHECKPOINTS, EVENTS, EXPERIMENT, DEVICE, OVERVIEW, RECORDING, REPORT)
     taken = [name for name in ours if (folder / name).exists()]
-    if taken and not resume:
-        os.close(descriptor)
-        if len(taken) == 1 and taken[0] not in ours[:4]:
-            raise BadInput(f"{folder} holds {taken[0]}, which the run would replace. Give another --out.")
+    if len(taken) == 1 and taken[0] not in ours[:4]:
+        raise BadInput(f"{folder} holds {taken[0]}, which the run would replace. Give another --out.")
+    if taken:
         raise BadInput(f"{folder} holds another run. Continue it with `midstride resume`, or give another --out.")
-    return descriptor
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
