@@ -39,15 +39,12 @@ class PipelineKeys(DeepSettings):
         return replace(agent, latency_s=pipeline.latency_ns / SECOND, pipeline=pipeline)  # type: ignore[no-any-return]
 
 
-class PipelinedSac(PipelineKeys, SacSettings):
-    kind: str = "sac"
-
+# pydantic takes an inherited default from the first base that has the key, so the agent's own class comes first.
+class PipelinedSac(SacSettings, PipelineKeys):
     def build(self, problem: Problem, rng: Generator) -> Agent:
         return super().build(problem, rng) if self.pipeline == "instant" else self.pipelined(problem, rng, "actor")
 
 
-class PipelinedDqn(PipelineKeys, DqnSettings):
-    kind: str = "dqn"
-
+class PipelinedDqn(DqnSettings, PipelineKeys):
     def build(self, problem: Problem, rng: Generator) -> Agent:
         return super().build(problem, rng) if self.pipeline == "instant" else self.pipelined(problem, rng, "values")
