@@ -17,6 +17,7 @@ from learning import PENDULUM_EPISODES, passed_after
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import hosts
+from processes import MIDSTRIDE, wait_for
 
 from midstride.runtime.store import EPISODES, read_episodes
 
@@ -34,14 +35,14 @@ def add_trainer(network, robot, name, args):
 @contextmanager
 def running(robot, name, *options):
     """Gives a function that waits for a summary that meets a condition."""
-    process = robot.start(*hosts.MIDSTRIDE, "run", "Pendulum-v1", "--out", name, *options, log=f"{name}.log")
+    process = robot.start(*MIDSTRIDE, "run", "Pendulum-v1", "--out", name, *options, log=f"{name}.log")
 
     def until(condition=bool):
         def met():
             assert process.poll() is None, robot.read(f"{name}.log")
             return (summary := robot.summary(name))["status"] == "running" and condition(summary) and summary
 
-        return hosts.wait_for(met, seconds=600)
+        return wait_for(met, seconds=600)
 
     try:
         yield until
@@ -104,7 +105,7 @@ def partition(network, robot, args):
         )
         hosts.lose(args.loss_percent, robot, trainer)
         healed_s = time.monotonic()
-        hosts.wait_for(lambda: trainer.read("join.log").splitlines()[-1].startswith("Joined"))
+        wait_for(lambda: trainer.read("join.log").splitlines()[-1].startswith("Joined"))
         print(f"its host was in the cluster again {time.monotonic() - healed_s:.1f} s after the network was back")
         time_to_learn_again(until, healed_s)
 

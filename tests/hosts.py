@@ -12,14 +12,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from processes import MIDSTRIDE, wait_for
 
 TOOLS = ("unshare", "nsenter", "ip", "nft", "vde_switch", "wirefilter")
-MIDSTRIDE = [sys.executable, "-m", "midstride"]
 _NOT_INHERITED = re.compile(r"^(RAY_|TMP|PYTEST)|_PROXY$", re.IGNORECASE)
 _PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 
@@ -35,14 +34,6 @@ def obstacle():
     ).returncode:
         return "this kernel or container does not allow new namespaces"
     return None
-
-
-def wait_for(condition, seconds=150, every=0.1):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(every)
-    return value
 
 
 class Host:

@@ -17,7 +17,8 @@ from types import SimpleNamespace
 import hosts
 import numpy as np
 import pytest
-from hosts import MIDSTRIDE, cut, heal, wait_for
+from hosts import cut, heal
+from processes import MIDSTRIDE, wait_for
 from zmq.utils import z85
 
 pytestmark = pytest.mark.skipif(bool(hosts.obstacle()), reason=str(hosts.obstacle()))

@@ -1,43 +1,21 @@
 """Real Ray actors and sockets. Waits are generous: speed belongs to the benchmarks."""
 
-import json
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import psutil
 import pytest
-import toys
+from processes import MIDSTRIDE, WITH_TOYS, run_midstride, wait_for
 
+from midstride.deploy.local import alive
 from midstride.runtime.cores import claim_cores
+from midstride.runtime.store import read_summary
 
-COMMAND = [sys.executable, "-m", "midstride", "run"]
-TOYS = {**os.environ, "PYTHONPATH": str(Path(toys.__file__).parent)}
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
-    return value
-
-
-def summary_of(folder):
-    path = folder / "summary.json"
-    return json.loads(path.read_text()) if path.exists() else {"updates": 0, "steps": 0}
-
-
-def running(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+COMMAND = [*MIDSTRIDE, "run"]
 
 
 def test_four_actors_learn_on_loopback_and_ctrl_c_saves_and_leaves_nothing(tmp_path):
@@ -47,8 +25,8 @@ def test_four_actors_learn_on_loopback_and_ctrl_c_saves_and_leaves_nothing(tmp_p
     environment = os.environ | {"HOME": str(home)}
     with subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
         try:
-            wait_for(lambda: summary_of(out)["updates"] > 150 or run.poll() is not None)
-            live, family = summary_of(out), psutil.Process(run.pid).children(recursive=True)
+            wait_for(lambda: read_summary(out).get("updates", 0) > 150 or run.poll() is not None)
+            live, family = read_summary(out), psutil.Process(run.pid).children(recursive=True)
             sockets = [socket for process in [psutil.Process(run.pid), *family] for socket in process.net_connections()]
             titles = [psutil.Process(worker["pid"]).cmdline()[0] for worker in live["workers"].values()]
         finally:
@@ -59,12 +37,12 @@ def test_four_actors_learn_on_loopback_and_ctrl_c_saves_and_leaves_nothing(tmp_p
     assert len({worker["pid"] for worker in live["workers"].values()}) == 4
     assert all(title.startswith("ray::") for title in titles)
     assert {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} == {"127.0.0.1"}
-    final = summary_of(out)
+    final = read_summary(out)
     assert (live["status"], final["status"]) == ("running", "stopped")
     assert final["samples"] >= live["samples"] > 0
     assert final["reaction_us"]["p50"] > 0
     assert "Traceback" not in errors
-    assert not any(map(running, family))
+    assert not any(map(alive, family))
     assert not list(home.iterdir())
 
 
@@ -75,7 +53,7 @@ def test_no_process_even_tries_an_outside_address(tmp_path):
     isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
     traced = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto", "-o", trace]
     options = ["--set", "agent.kind=toys:echo", "--set", "run.placement=inline", "--for", "3s"]
-    subprocess.run([*isolated, *traced, *COMMAND, "Pendulum-v1", *options], env=TOYS, cwd=tmp_path, check=True)
+    subprocess.run([*isolated, *traced, *COMMAND, "Pendulum-v1", *options], env=WITH_TOYS, cwd=tmp_path, check=True)
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', trace.read_text()))
     assert "127.0.0.1" in addresses
     assert addresses <= {"127.0.0.1", "::1"}
@@ -85,7 +63,7 @@ def test_no_process_even_tries_an_outside_address(tmp_path):
 def test_an_exception_in_a_worker_ends_the_run_with_its_cause(tmp_path):
     file = tmp_path / "broken.toml"
     file.write_text('[world]\nkind = "toys:Counter"\noptions.raises_at = 4\n[agent]\nkind = "toys:echo"\n')
-    done = subprocess.run([*COMMAND, file], env=TOYS, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    done = run_midstride("run", file, cwd=tmp_path)
     assert done.returncode == 1
     assert "the toy broke" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
@@ -98,12 +76,12 @@ def test_two_runs_side_by_side_one_confined_to_a_core_without_real_time_priority
     confined = [*no_privilege, "prlimit", "--rtprio=0", "taskset", "-c", core]
     options = ["Pendulum-v1", "--set", "agent.kind=toys:echo", "--steps", "100", "--out"]
     runs = [
-        subprocess.Popen([*confined, *COMMAND, *options, tmp_path / "a"], env=TOYS),
-        subprocess.Popen([*COMMAND, *options, tmp_path / "b", "--set", "run.placement=agent-thread"], env=TOYS),
+        subprocess.Popen([*confined, *COMMAND, *options, tmp_path / "a"], env=WITH_TOYS),
+        subprocess.Popen([*COMMAND, *options, tmp_path / "b", "--set", "run.placement=agent-thread"], env=WITH_TOYS),
     ]
     assert [run.wait(180) for run in runs] == [0, 0]
-    assert all(summary_of(tmp_path / name)["samples"] > 50 for name in "ab")
-    for worker in summary_of(tmp_path / "a")["workers"].values():
+    assert all(read_summary(tmp_path / name)["samples"] > 50 for name in "ab")
+    for worker in read_summary(tmp_path / "a")["workers"].values():
         assert worker["granted"].startswith(f"core {core}, nice")
 
 
@@ -129,7 +107,7 @@ if __name__ == "__main__":
 @pytest.mark.slow
 def test_a_script_runs_its_own_environment_and_function_twice_and_sees_what_they_print(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    done = subprocess.run([sys.executable, "script.py"], env=TOYS, cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "script.py"], env=WITH_TOYS, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.count("steps [10, 10]") == 2, done.stderr
     assert done.stdout.count("seen") >= 40
 

@@ -4,14 +4,13 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
-import toys
+from processes import MIDSTRIDE, WITH_TOYS, wait_for
 
 import midstride
 from midstride.deploy.local import alive
@@ -29,21 +28,12 @@ checkpoint_every = "200ms"
 """
 
 
-def wait_for(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-    return value
-
-
 @contextmanager
 def running(tmp_path, *options, before=(), more=""):
     """A run in tmp_path/out. At the end it is killed if it must be, and none of its processes may be left."""
     (tmp_path / "toy.toml").write_text(EXPERIMENT + more)
-    command = [*before, sys.executable, "-m", "midstride", "run", "toy.toml", "--out", "out", *options]
-    environment = os.environ | {"PYTHONPATH": str(Path(toys.__file__).parent)}
-    run = psutil.Popen(command, env=environment, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True)
+    command = [*before, *MIDSTRIDE, "run", "toy.toml", "--out", "out", *options]
+    run = psutil.Popen(command, env=WITH_TOYS, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True)
     with run:
         try:
             yield run
@@ -101,9 +91,9 @@ def test_sigkill_at_any_moment_leaves_a_folder_that_resumes(tmp_path):
     out, steps = tmp_path / "out", 0
     with running(tmp_path, "--clock", "virtual"):
         wait_for((out / "experiment.toml").exists)
-    command = [sys.executable, "-m", "midstride", "resume", out]
+    command = [*MIDSTRIDE, "resume", out]
     for number in range(6):
-        with subprocess.Popen(command, cwd=Path(toys.__file__).parent, stderr=subprocess.DEVNULL) as resumed:
+        with subprocess.Popen(command, env=WITH_TOYS, stderr=subprocess.DEVNULL) as resumed:
             try:  # the store is part way through a flush when the episodes grow
                 wait_for(lambda: len(read_episodes(out / "episodes.csv")) * 20 > steps)  # noqa: B023
                 time.sleep(number * 0.002)

@@ -6,13 +6,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import serial
 from emulated import KINDS, Paced, settings
+from processes import WITH_TOYS, wait_for
 
 from midstride.devices.device import DeviceFault
 from midstride.devices.emulators.cable import Fault
@@ -41,14 +41,6 @@ def pty():
 
 def adapter(path, serial_number="A1", location="1-2"):
     return SimpleNamespace(device=path, vid=0x1A86, pid=0x55D3, serial_number=serial_number, location=location)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 20
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -89,11 +81,8 @@ paced.until(lambda sample: False, 0.5)
 def test_the_device_outlives_a_killed_host_and_stops(kind, tmp_path):
     record = tmp_path / "record.jsonl"
     with emulate(settings(kind).setup(), record) as emulator:
-        command, environment = (
-            [sys.executable, "-c", HOST, kind, emulator.port],
-            {"PYTHONPATH": str(Path(__file__).parents[1])},
-        )
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as host:
+        command = [sys.executable, "-c", HOST, kind, emulator.port]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=WITH_TOYS) as host:
             watchdog_s = float(host.stdout.readline())
             host.send_signal(signal.SIGKILL)
 

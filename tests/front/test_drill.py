@@ -4,15 +4,12 @@ How long recovery takes depends on the machine's load, so only the promises that
 """
 
 import json
-import os
 import re
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 import toys
+from processes import run_midstride
 
 import midstride
 from midstride import BadInput
@@ -71,10 +68,7 @@ def test_the_command_prints_only_json_and_its_status_follows_the_promises(tmp_pa
     target = tmp_path / "toy.toml"
     target.write_text('[world]\nkind = "toys:Counter"\noptions.length = 100000\n[agent]\nkind = "toys:echo"\n')
     arguments = ["drill", target, "--json", "--fault", "kill:actor", "--set", "run.checkpoint_every=200ms"]
-    environment = os.environ | {"PYTHONPATH": str(Path(toys.__file__).parent)}
-    done = subprocess.run(
-        [sys.executable, "-m", "midstride", *arguments], env=environment, cwd=tmp_path, capture_output=True, text=True
-    )
+    done = run_midstride(*arguments, cwd=tmp_path)
     report = json.loads(done.stdout)
     (row,) = report["faults"]
     assert done.returncode == (not report["ok"]) == (not row["ok"])

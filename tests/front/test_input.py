@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 import toys
+from processes import run_midstride
 from toys import play, tables
 
 import midstride
@@ -16,10 +17,6 @@ from midstride.targets import parse_assignments
 from midstride.view import chart
 
 PLAIN = '[world]\nkind = "gym"\nid = "Pendulum-v1"\nperiod = "10ms"\n\n[agent]\nkind = "toys:echo"\n'
-
-
-def midstride_command(*arguments, cwd):
-    return subprocess.run([sys.executable, "-m", "midstride", *arguments], capture_output=True, text=True, cwd=cwd)
 
 
 @pytest.mark.parametrize(
@@ -132,13 +129,13 @@ def test_a_script_without_a_main_guard_is_told_so(tmp_path):
 
 def test_the_command_line_runs_evaluates_and_refuses(tmp_path):
     run = ["run", "CartPole-v1", "--clock", "virtual", "--episodes", "3", "--out", "out", "--set", "agent.epsilon=0.5"]
-    done = midstride_command(*run, cwd=tmp_path)
+    done = run_midstride(*run, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "3 episodes" in done.stdout + done.stderr
     assert "\x1b" not in done.stdout + done.stderr
-    evaluation = json.loads(midstride_command("eval", "out", "--episodes", "2", "--json", cwd=tmp_path).stdout)
+    evaluation = json.loads(run_midstride("eval", "out", "--episodes", "2", "--json", cwd=tmp_path).stdout)
     assert evaluation["mean_return"] == sum(evaluation["returns"]) / 2 > 0
-    again = midstride_command(*run, cwd=tmp_path)
+    again = run_midstride(*run, cwd=tmp_path)
     assert (again.returncode, again.stderr.count("\n")) == (2, 1)
 
 

@@ -1,8 +1,6 @@
 """Pipelined networks in whole runs. Times are on the virtual clock, where a period is 10 ms."""
 
 import subprocess
-import sys
-import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -10,6 +8,7 @@ import numpy as np
 import oracle
 import pytest
 import toys
+from processes import MIDSTRIDE, wait_for
 
 import midstride
 from midstride import BadInput
@@ -276,13 +275,10 @@ def test_real_stages_are_processes_and_a_killed_one_comes_back(tmp_path):
         '[agent]\npipeline = "skip"\nlayer_time = "20ms"\nupdates_per_step = 1\n'
         '[[faults]]\nkind = "kill"\nnode = "stage-2"\nat = "1s"\n'
     )
-    command = [sys.executable, "-m", "midstride", "run", tmp_path / "live.toml", "--out", tmp_path / "out"]
+    command = [*MIDSTRIDE, "run", tmp_path / "live.toml", "--out", tmp_path / "out"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
         try:
-            deadline = time.monotonic() + 180
-            while read_summary(tmp_path / "out").get("samples", 0) < 150 and run.poll() is None:
-                assert time.monotonic() < deadline
-                time.sleep(0.2)
+            wait_for(lambda: read_summary(tmp_path / "out").get("samples", 0) >= 150 or run.poll() is not None)
         finally:
             run.terminate()
             errors = run.communicate(timeout=90)[1]

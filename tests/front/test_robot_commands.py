@@ -1,20 +1,14 @@
 """`init`, `doctor` and `run`, as a robot's owner uses them."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 from emulated import KINDS
+from processes import run_midstride
 
 import midstride
 from midstride import BadInput, checkup
 from midstride.templates import KINDS as TEMPLATES
-
-
-def command(*arguments):
-    arguments = [sys.executable, "-m", "midstride", *map(str, arguments)]
-    return subprocess.run(arguments, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
 def noted(record):
@@ -71,11 +65,11 @@ def test_doctor_gives_each_problem_its_fix(tmp_path, monkeypatch):
 
 
 def test_the_command_line_prints_only_json_and_fails_on_a_missing_port(tmp_path):
-    assert "--arm" in command("init", "feetech", tmp_path, "--emulator").stdout
-    done = command("doctor", tmp_path / "robot.toml", "--json", "--set", "world.emulator.ids=[1]")
+    assert "--arm" in run_midstride("init", "feetech", tmp_path, "--emulator").stdout
+    done = run_midstride("doctor", tmp_path / "robot.toml", "--json", "--set", "world.emulator.ids=[1]")
     assert done.returncode == 1
     assert "The bus has ids 1." in json.loads(done.stdout)["checks"][0]["fix"]
-    assert command("init", "servo", tmp_path).returncode == 2
+    assert run_midstride("init", "servo", tmp_path).returncode == 2
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 import json
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from processes import run_midstride
 from scipy import stats
 
 import midstride
@@ -95,9 +94,7 @@ def test_ray_tasks_match_runs_in_one_process_and_a_failure_spares_the_rest(tmp_p
     target = tmp_path / "brittle.toml"
     target.write_text('[world]\nkind = "worlds.py:Brittle"\n[agent]\nkind = "sarsa"\n')
     options = ["--vary", "world.options.breaks=false,true", "--episodes", "10", "--seeds", "2", "--jobs", "2", "--json"]
-    done = subprocess.run(
-        [sys.executable, "-m", "midstride", "sweep", target, *options], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = run_midstride("sweep", target, *options, cwd=tmp_path)
     printed = json.loads(done.stdout)
     assert done.returncode == 1 and ["snapped" in cause for cause in printed["failures"].values()] == [True] * 2
     here = midstride.sweep(GRID, seeds=2, out=tmp_path / "here", **HERE).as_json()

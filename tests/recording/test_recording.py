@@ -4,13 +4,13 @@ import json
 import signal
 import subprocess
 import sys
-import time
 from collections import defaultdict, deque
 
 import numpy as np
 import pytest
 import toys
 from mcap.reader import make_reader
+from processes import WITH_TOYS, wait_for
 from recorded import record, record_agent, wanderer
 
 import midstride
@@ -173,12 +173,10 @@ def test_tensorboard_reads_the_scalars(tmp_path):
 
 def test_a_live_run_that_is_killed_leaves_a_recording_that_replays(tmp_path):
     script = f"import midstride, recorded; midstride.run(recorded.wanderer(), out={str(tmp_path)!r}, quiet=True)"
-    process = subprocess.Popen([sys.executable, "-c", script], cwd=toys.__file__.rpartition("/")[0])
+    process = subprocess.Popen([sys.executable, "-c", script], env=WITH_TOYS)
     try:
-        deadline = time.monotonic() + 120
-        while read_summary(tmp_path).get("steps", 0) < 300:
-            assert time.monotonic() < deadline and process.poll() is None
-            time.sleep(0.05)
+        wait_for(lambda: read_summary(tmp_path).get("steps", 0) >= 300 or process.poll() is not None)
+        assert process.poll() is None
     finally:
         process.send_signal(signal.SIGKILL)
         process.wait()
