@@ -177,12 +177,12 @@ class Servos:
         stale = []
         if self._stop == "coast":
             register, values = self._family.torque, dict.fromkeys(self._servos, 0)
-        elif engaged:
+        elif engaged or self._mode == "velocity":  # a wheel may still turn, since any packet feeds its watchdog
             # A goal switches some servos' torque on, so one that may have lost power and fallen gets no old position.
             stale = [n for n, servo in self._servos.items() if servo.joint.range and not self._fresh(servo)]
             register, values = self._goal, self._standstill(n for n in self._servos if n not in stale)
         else:
-            return  # whoever drove them last left a goal a small step away, or a watchdog
+            return  # whoever drove them last left a goal a small step away
         unconfirmed = self._put(register, values, clear_watchdog=False)
         if self._family.watchdog:
             if unconfirmed:  # a tripped watchdog refuses the goal, but has stopped the servo

@@ -125,9 +125,9 @@ def test_an_arm_outside_its_range_gets_no_torque(kind):
     assert_untouched(rig)
 
 
-@pytest.mark.parametrize(("kind", "state"), [("arduino", "coast"), ("feetech", "coast"), ("dynamixel", "coast")])
-def test_coasting_cuts_the_power_stage(kind, state):
-    rig = Rig(kind, safe_state=state).arm()
+@every_kind
+def test_coasting_cuts_the_power_stage(kind):
+    rig = Rig(kind, safe_state="coast").arm()
     rig.run(0.3, 0.8)
     rig.robot.halt()
     rig.wait(0.01)
@@ -272,6 +272,30 @@ def test_the_device_stops_itself_when_the_host_dies(kind, keys):
     rig.robot.close()
     rig.build().robot.halt()  # as a restarted worker does
     assert_moves_again(rig)
+
+
+def test_a_restarted_worker_stops_the_wheels_whose_watchdog_its_reads_have_fed():
+    rig = Rig("dynamixel", mode="velocity", watchdog="2s").arm()
+    rig.run(0.5, 0.8)
+    rig.port.close()  # as a killed worker's is
+    rig.build().robot.halt()
+    rig.wait(0.3)
+    assert max(rig.speeds()) < 0.01
+
+
+def test_wheels_stop_when_a_fault_interrupts_their_re_engaging():
+    rig = Rig("dynamixel", mode="velocity", watchdog="2s").arm()
+    rig.run(0.5, 0.8)
+    rig.machine.servos[2].memory[98] = 255  # its watchdog alone has tripped, behind a loose connector
+    while not rig.robot.counts().get("watchdog stops"):
+        rig.step(0.8)
+    rig.inject("silence", id=2)
+    with pytest.raises(DeviceFault, match=r"j2 \(id 2\) did not take"):
+        rig.run(0.2)
+    with pytest.raises(DeviceFault, match=r"^j2 \(id 2\) did not confirm the stop"):
+        rig.robot.halt()
+    rig.wait(0.3)
+    assert max(speed for number, speed in enumerate(rig.speeds(), 1) if number != 2) < 0.01
 
 
 def test_feetech_goes_only_a_small_step_when_the_host_dies():
