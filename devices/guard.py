@@ -1,11 +1,11 @@
 """The limits that stand between an agent and anything real."""
 
 from collections.abc import Mapping, Sequence
-from math import inf
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Space, flatdim, flatten
+from gymnasium.spaces import Box, Dict, Space, Tuple
 from numpy.random import Generator
 
 from midstride.devices.device import Device, DeviceFault, Sample
@@ -150,7 +150,7 @@ class Guarded:
     def read(self, now: Nanos) -> Sample | None:
         sample = self._device.read(now)
         if sample is not None:
-            self._guard.check(np.ravel(flatten(self.observation_space, sample.observation)).tolist())  # type: ignore[arg-type]
+            self._guard.check(_numbers(self.observation_space, sample.observation))
             self._ramping &= not (sample.terminated or sample.truncated)
         before = self._guard.applied
         standing = self._guard.tick()
@@ -188,13 +188,26 @@ def guarded(
         raise
 
 
-def _names(device: Device) -> list[str]:
-    space: Space[Any] = device.observation_space
+def _numbers(space: Space[Any], reading: Any) -> list[float]:
+    """As they read. Gymnasium's `flatten` would turn a whole number into zeros and a one, which pass most limits."""
     if isinstance(space, Dict):
-        return [key for key, part in space.items() for _ in range(flatdim(part))]
-    names = list(getattr(device, "channels", map(str, range(flatdim(space)))))
-    if len(names) != flatdim(space):
-        raise BadInput(
-            f"The device's `channels` has {len(names)} names, but an observation has {flatdim(space)} numbers."
-        )
+        return [number for key, part in space.items() for number in _numbers(part, reading[key])]
+    if isinstance(space, Tuple):
+        return [number for part, value in zip(space, reading, strict=True) for number in _numbers(part, value)]
+    return np.asarray(reading, float).ravel().tolist()
+
+
+def _count(space: Space[Any]) -> int:
+    if isinstance(space, Dict | Tuple):
+        return sum(map(_count, space.values() if isinstance(space, Dict) else space))
+    return prod(space.shape or ())
+
+
+def _names(device: Device) -> list[str]:
+    space, count = device.observation_space, _count(device.observation_space)
+    if isinstance(space, Dict):
+        return [key for key, part in space.items() for _ in range(_count(part))]
+    names = list(getattr(device, "channels", map(str, range(count))))
+    if len(names) != count:
+        raise BadInput(f"The device's `channels` has {len(names)} names, but an observation has {count} numbers.")
     return names

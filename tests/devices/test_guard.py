@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 from emulated import KINDS, settings
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import midstride
 from midstride import BadInput, DeviceFault, Sample
@@ -94,6 +94,31 @@ def test_limits_go_by_the_keys_of_a_dict_and_discrete_actions_pass():
     assert motor.written == [2]
     with pytest.raises(DeviceFault, match="joints reads 2"):
         device.read(0)
+
+
+@pytest.mark.parametrize(
+    ("part", "within", "beyond"),
+    [
+        (Discrete(9, start=1), 3, 7),
+        (MultiDiscrete([9, 9]), [3, 2], [3, 7]),
+        (Tuple([Box(0, 9, (1,)), Discrete(9)]), ([2.5], 3), ([2.5], 7)),
+    ],
+)
+def test_a_limit_on_whole_numbers_goes_by_their_values(part, within, beyond):
+    motor = variant(observation_space=Dict(angle=Box(-9, 9, (1,)), level=part))()
+    device = guard(motor, level=(0, 5))
+    motor.reading = {"angle": [8], "level": within}
+    assert device.read(0)
+    motor.reading = {"angle": [8], "level": beyond}
+    with pytest.raises(DeviceFault, match="level reads 7"):
+        device.read(0)
+
+
+def test_a_discrete_observation_is_one_channel():
+    motor = variant(observation_space=Discrete(9), channels=["level"])()
+    motor.reading = 7
+    with pytest.raises(DeviceFault, match="level reads 7"):
+        guard(motor, level=(0, 5)).read(0)
 
 
 def test_the_check_moves_hardware_only_when_armed_and_only_with_its_safe_action():
