@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from midstride.devices.device import Device, Sample
+from midstride.devices.device import Device, Sample, close_device
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.runtime.arrays import finite
 from midstride.runtime.durations import SECOND, Nanos, format_seconds, nanos
@@ -35,7 +35,7 @@ class _Broken(Exception):
 class _Trial:
     def __init__(self, device: Device, period_s: float, safe_action: Any) -> None:
         self.device, self._period_ns = device, nanos(period_s)
-        self._actions = Actions(device.action_space, safe_action, device.hardware)
+        self._actions = Actions.of(device, safe_action)
         self._copy = observation_copier(device.observation_space)
         self._now: Nanos = time.monotonic_ns() if device.hardware else 0
         self.durations_s: dict[str, list[float]] = {}
@@ -105,7 +105,7 @@ def _made(make: Callable[[], Device], arm: bool) -> Iterator[Device]:
             if arm or not device.hardware:  # even a halt can move hardware, by letting it fall
                 device.halt()
     finally:
-        getattr(device, "close", bool)()
+        close_device(device)
 
 
 def conformance(
@@ -117,7 +117,6 @@ def conformance(
         with _made(make, arm) as device:
             if not (period_s := period_s or getattr(device, "period_s", None)):
                 raise _Broken("it has no period", "Set the attribute period_s, or `period` in [world].")
-            safe_action = getattr(device, "safe_action", None) if safe_action is None else safe_action
             trial = _Trial(device, period_s, safe_action)
             checks.append(Check(name, f"{device.observation_space} → {device.action_space}"))
             if device.hardware and not arm:

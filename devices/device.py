@@ -70,3 +70,7 @@ class Device(Protocol):
     def halt(self) -> None:
         """Go to the safe state and stay there."""
         ...
+
+
+def close_device(device: Device) -> None:
+    getattr(device, "close", bool)()

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Space, Tuple
 from numpy.random import Generator
 
-from midstride.devices.device import Device, DeviceFault, Sample
+from midstride.devices.device import Device, DeviceFault, Sample, close_device
 from midstride.devices.spaces import Actions
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import Nanos
@@ -179,12 +179,11 @@ def guarded(
     try:
         if not (period_s := period_s or getattr(device, "period_s", None)):
             raise BadInput('A guard needs a period. Give the device a period_s, or set period = "20ms" in [world].')
-        safe_action = getattr(device, "safe_action", None) if safe_action is None else safe_action
-        actions = Actions(device.action_space, safe_action, device.hardware)
+        actions = Actions.of(device, safe_action)
         ramp_s = RAMP_S * device.hardware if ramp_s is None else ramp_s
         return Guarded(device, limits, actions.for_device(actions.safe), period_s, ramp_s)
     except BadInput:
-        getattr(device, "close", bool)()
+        close_device(device)
         raise
 
 
@@ -194,7 +193,7 @@ def _numbers(space: Space[Any], reading: Any) -> list[float]:
         return [number for key, part in space.items() for number in _numbers(part, reading[key])]
     if isinstance(space, Tuple):
         return [number for part, value in zip(space, reading, strict=True) for number in _numbers(part, value)]
-    return np.asarray(reading, float).ravel().tolist()
+    return list(map(float, np.ravel(reading)))
 
 
 def _count(space: Space[Any]) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
+from midstride.devices.device import Device
 from midstride.runtime.arrays import Action, finite
 from midstride.runtime.errors import BadInput
 
@@ -79,6 +80,12 @@ class Actions:
             raise BadInput(f"The safe action {safe_action} does not have the action's shape, {space.shape}.") from None
         if self.safe not in self.agent_space or not finite(self.safe):
             raise BadInput(f"The safe action {safe_action} is not in the action space, {space}.")
+
+    @classmethod
+    def of(cls, device: Device, safe_action: Any) -> "Actions":
+        """`safe_action` is the experiment's. None leaves it to the device."""
+        safe_action = getattr(device, "safe_action", None) if safe_action is None else safe_action
+        return cls(device.action_space, safe_action, device.hardware)
 
     def for_device(self, action: Any) -> Any:
         """Clipped into the device's space. None for what is not an action at all."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any
 
-from midstride.devices.device import Device, DeviceFault
+from midstride.devices.device import Device, DeviceFault, close_device
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.runtime.arrays import finite
 from midstride.runtime.durations import NEVER, SECOND, Nanos
@@ -57,7 +57,7 @@ class World:
         self.handlers: dict[type, Handler] = {Command: self._on_command, Orders: self._on_orders}
         self._context, self._device, self._rules = context, device, rules
         self._now, self._counts = context.now, context.counts
-        self._actions = Actions(device.action_space, rules.safe_action, device.hardware)
+        self._actions = Actions.of(device, rules.safe_action)
         self._copy = observation_copier(device.observation_space)
         self._phase, self._unpaced = _HALTED, rules.stride == 1 and not rules.filling
         self._steps, self._episodes = so_far.get("steps", 0), so_far.get("episodes", 0)
@@ -99,7 +99,7 @@ class World:
             if self._phase not in (_HALTED, _DONE):
                 self._halt("")
         finally:
-            getattr(self._device, "close", bool)()
+            close_device(self._device)
 
     def _on_orders(self, orders: Orders) -> None:
         now = self._ordered_ns = self._now()

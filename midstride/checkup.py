@@ -11,7 +11,7 @@ import numpy as np
 
 from midstride import pipeline_advice
 from midstride.devices.conformance import Check, conformance
-from midstride.devices.device import Device, DeviceFault
+from midstride.devices.device import Device, DeviceFault, close_device
 from midstride.devices.guard import Range, guarded
 from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED
 from midstride.devices.robots.port import SerialPort, latency_timer
@@ -111,7 +111,7 @@ def _device(checkup: Checkup, world: WorldSettings, arm: bool) -> float | None:
             device = staged.build()
         hardware, watchdog_s = device.hardware, getattr(device, "watchdog_s", None)
         period_s = world.period or getattr(device, "period_s", None)
-        getattr(device, "close", bool)()
+        close_device(device)
         checkup.checks += conformance(staged.build, period_s, world.safe_action, arm)
     if hardware:
         alone = "NO WATCHDOG: the last action stays in force"

@@ -16,7 +16,7 @@ from midstride.actors.pipeline import Pipeline
 from midstride.actors.policy import Problem
 from midstride.agents import planning
 from midstride.agents.custom import CustomAgentSettings
-from midstride.devices.device import Device
+from midstride.devices.device import Device, close_device
 from midstride.devices.portraits import portray
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.experiment import NODES, Experiment, FaultSettings, PerceptionSettings, RunSettings, VirtualSettings
@@ -90,10 +90,9 @@ def set_up(draft: Draft, stand_in: Device | None = None) -> Iterator[Setup]:
     with nullcontext(world) if stand_in else world.staged() as staged:
         with blaming("Making the device"):
             device = stand_in or staged.device()
-            getattr(device, "close", bool)()
+            close_device(device)
         observation_copier(device.observation_space)
-        safe_action = getattr(device, "safe_action", None) if world.safe_action is None else world.safe_action
-        actions = Actions(device.action_space, safe_action, device.hardware)
+        actions = Actions.of(device, world.safe_action)
         period_s = _period_s(world, device)
         if device.hardware:
             _check_hardware(device, run)

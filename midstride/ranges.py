@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from midstride.devices.device import Device
+from midstride.devices.device import Device, close_device
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.runtime.durations import nanos
 
@@ -25,7 +25,7 @@ def tile_ranges(
     try:
         readings = _wander(device, period_s)
     finally:
-        getattr(device, "close", bool)()
+        close_device(device)
     perceive = function or partial(spaces.flatten, space)
     seen = np.array([np.asarray(perceive(reading), np.float64).ravel() for reading in readings])
     if not len(seen) or not len(seen := seen[np.isfinite(seen).all(1)]):

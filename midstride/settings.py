@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from midstride.actors.policy import Problem
 from midstride.devices.delay import Delayed, Lag
-from midstride.devices.device import Device
+from midstride.devices.device import Device, close_device
 from midstride.devices.spaces import Actions
 from midstride.learners.learner import Agent
 from midstride.runtime.durations import format_seconds, nanos, parse_seconds
@@ -32,6 +32,7 @@ Duration = Annotated[float, Field(allow_inf_nan=True), BeforeValidator(parse_sec
 """Written with a unit, held in seconds."""
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Lateness = Annotated[Duration, Field(le=3600)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Code = Annotated[str, AfterValidator(_anchored)]
 """`file.py:name`, relative to the experiment file, or `module:name`. Load it with `usercode.load`."""
 Word = BeforeValidator(lambda word: word.strip().lower().replace("_", "-") if isinstance(word, str) else word)
@@ -71,10 +72,9 @@ class WorldSettings(Table):
         if not any(map(any, lags)):
             return device
         if device.hardware:
-            getattr(device, "close", bool)()
+            close_device(device)
             raise BadInput("Only a simulated world can be delayed. Remove the sensor_ and motor_ keys from [world].")
-        safe_action = getattr(device, "safe_action", None) if self.safe_action is None else self.safe_action
-        actions = Actions(device.action_space, safe_action, hardware=False)
+        actions = Actions.of(device, self.safe_action)
         return Delayed(device, actions.for_device(actions.safe), *lags)
 
     @contextmanager

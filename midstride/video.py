@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from midstride.devices.device import Device, Sample
+from midstride.devices.device import Device, Sample, close_device
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.errors import BadInput, explain
 from midstride.targets import Draft
@@ -84,7 +84,7 @@ def filming(path: Path, device: Any, period_s: float) -> Iterator[Camera]:
         hint = _INSTALL if "install" in str(error) else "Without a screen, MuJoCo needs MUJOCO_GL=egl or osmesa."
         raise BadInput(f"This world cannot be rendered: {explain(error)}. {hint}") from error
     finally:
-        getattr(device, "close", bool)()
+        close_device(device)
     try:
         path.touch()
     except OSError as error:

@@ -119,7 +119,7 @@ class Wiring:
             latency_ns=nanos(setup.latency_s),
             stride=pipeline.stride if pipeline else 1,
             filling=pipeline.depth * pipeline.layer_ns // pipeline.period_ns if pipeline else 0,
-            safe_action=getattr(device, "safe_action", None) if world.safe_action is None else world.safe_action,
+            safe_action=world.safe_action,
             time_limit_ns=nanos(world.time_limit or math.inf),
             reuse_readings=world.reuse_readings,
             rearms_itself=world.rearm == "auto" or not device.hardware,

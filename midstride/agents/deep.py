@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 from midstride.actors.policy import Policy, Problem
 from midstride.learners.learner import Agent
 from midstride.runtime.errors import BadInput
-from midstride.settings import AgentSettings, Duration
+from midstride.settings import AgentSettings, Duration, Share
 
 if TYPE_CHECKING:
     from midstride.learners.dqn import Dqn
@@ -30,7 +30,6 @@ Widths = Annotated[
     BeforeValidator(lambda widths: (widths,) if isinstance(widths, int) else widths),
     Field(max_length=16),
 ]
-Share = Annotated[float, Field(ge=0, le=1)]
 Steps = Annotated[int, Field(ge=1, le=1000)]
 
 

@@ -12,13 +12,12 @@ from midstride.actors.policy import Problem
 from midstride.learners.learner import Agent
 from midstride.runtime.arrays import Array
 from midstride.runtime.errors import BadInput
-from midstride.settings import AgentSettings, Duration, PositiveDuration, Table, Word
+from midstride.settings import AgentSettings, Duration, PositiveDuration, Share, Table, Word
 
 if TYPE_CHECKING:
     from midstride.learners.exploration import Schedule
     from midstride.learners.timing import Timing
 
-Share = Annotated[float, Field(ge=0, le=1)]
 StepSize = Annotated[float, Field(gt=0, le=1)]
 Spread = Annotated[float, Field(gt=0)] | list[Annotated[float, Field(gt=0)]]
 

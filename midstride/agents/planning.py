@@ -9,13 +9,13 @@ from numpy.random import Generator
 from pydantic import Field, PlainSerializer, PlainValidator
 
 from midstride.actors.policy import Problem
-from midstride.agents.deep import NetworkSettings, Share
-from midstride.devices.device import Device
+from midstride.agents.deep import NetworkSettings
+from midstride.devices.device import Device, close_device
 from midstride.experiment import PerceptionSettings
 from midstride.learners.learner import Agent
 from midstride.runtime.durations import format_seconds, parse_seconds
 from midstride.runtime.errors import BadInput
-from midstride.settings import Code, PositiveDuration, WorldSettings
+from midstride.settings import Code, PositiveDuration, Share, WorldSettings
 from midstride.targets import Draft
 from midstride.usercode import load
 from midstride.worlds.gym import GymSettings
@@ -118,7 +118,7 @@ class MctsSettings(NetworkSettings):
             model = Model(step, problem.state_size)
             return model, model.why_slow and f"The model runs in Python, as numba refused it: {model.why_slow}"
         device: Any = problem.world.build()
-        getattr(device, "close", bool)()
+        close_device(device)
         if known := bundled(device):
             return Model(known[0], problem.state_size, known[1]), ""
         if getattr(problem.world, "reveal", False):
@@ -167,7 +167,7 @@ def suited(
         from midstride.devices.models import bundled
 
         device = world.build()
-        getattr(device, "close", bool)()
+        close_device(device)
         _actions(device.action_space)
         world = world.model_copy(update={"reveal": not bundled(device)})
     return world, perception

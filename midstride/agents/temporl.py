@@ -7,11 +7,11 @@ from numpy.random import Generator
 from pydantic import Field, ValidationError, create_model
 
 from midstride.actors.policy import Problem
-from midstride.agents.deep import DqnSettings, SacSettings, Share
+from midstride.agents.deep import DqnSettings, SacSettings
 from midstride.agents.linear import EpsilonKeys, StepSize
 from midstride.learners.learner import Agent
 from midstride.runtime.errors import BadInput
-from midstride.settings import AgentSettings, Table
+from midstride.settings import AgentSettings, Share, Table
 
 Keys = TypeVar("Keys", bound=Table)
 

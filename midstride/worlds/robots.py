@@ -14,7 +14,7 @@ from midstride.devices.device import DeviceFault
 from midstride.devices.guard import RAMP_S
 from midstride.runtime.durations import format_seconds, nanos
 from midstride.runtime.errors import BadInput
-from midstride.settings import Code, Duration, PositiveDuration, Table, Word, WorldSettings
+from midstride.settings import Code, Duration, PositiveDuration, Share, Table, Word, WorldSettings
 from midstride.usercode import load
 
 if TYPE_CHECKING:
@@ -49,7 +49,6 @@ def _beside_the_file(path: str, info: ValidationInfo) -> str:
 Limit = Annotated[tuple[float, float], BeforeValidator(_both_ways), AfterValidator(_ordered)]
 """[low, high], or one number for both directions."""
 Wait = Annotated[Duration, AfterValidator(_finite)]
-Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 ServoId = Annotated[int, Field(ge=0, le=252)]
 Baud = Annotated[int, Field(ge=1200, le=12_000_000)]
