@@ -10,8 +10,8 @@ import psutil
 
 from midstride.deploy.local import alive
 from midstride.drills.ground import START_S, Broken, Ground, kill
-from midstride.drills.record import RELEASES, Note
-from midstride.drills.witness import BAD_READING, BAD_REWARD, Kind
+from midstride.drills.notes import BAD_READING, BAD_REWARD, Kind, Note
+from midstride.drills.record import RELEASES
 from midstride.preparation import Setup
 from midstride.runtime.arrays import sha256
 from midstride.runtime.checkpoints import Checkpoints
@@ -144,7 +144,8 @@ class Exercises:
         fault = Fault(kind, worker, 0, NEVER, 0)
         if list(self._plan.on(worker)) == ["learner"]:
             with self._on_time():
-                back_ns = self._learning_again(ground.inject(fault))
+                since_ns = ground.inject(fault)  # acting goes on, so its weights count from the fault
+                self._learning_again(since_ns)
         else:
             began_ns = ground.inject(fault)
             safe_ns = self._safe_after(began_ns, promises.safe_ns) if promises.safe_ns < NEVER else began_ns
@@ -153,12 +154,12 @@ class Exercises:
                 safe_ns = max(safe_ns, time.monotonic_ns() - _PAUSE_NS)
             endings = bool(self._plan.on(worker).keys() & {"perception", "actor"})  # they do not pass through stages
             answer = partial(record.answer, safe_ns, endings)
-            back_ns = self._await(answer, promises.acting_ns, "acting did not resume").at_ns
-            self._recovered("acting", began_ns, back_ns, promises.acting_ns)
+            since_ns = self._await(answer, promises.acting_ns, "acting did not resume").at_ns
+            self._recovered("acting", began_ns, since_ns, promises.acting_ns)
             if worker == self._learner:
                 self._learning_again(began_ns)
         self._promise(ground.look_for(lambda: not alive(process), 1), "the old process is still there")
-        self._check_weights(back_ns, self._saved_version if worker == self._actor else held)
+        self._check_weights(since_ns, self._saved_version if worker == self._actor else held)
 
     def _kill_world(self) -> None:
         ground, record, promises = self._ground, self._ground.record, self.promises
@@ -261,7 +262,7 @@ class Exercises:
         if fault.kind == "delay":
             ground.idle(round(fault.amount))  # the last of the late messages are still to come
 
-    def _learning_again(self, began_ns: Nanos) -> Nanos:
+    def _learning_again(self, began_ns: Nanos) -> None:
         ground, record, limit_ns = self._ground, self._ground.record, self.promises.learning_ns
         made = self._await(lambda: record.first(began_ns, Kind.RESTORED), limit_ns, "no learner came back")
         version = made.values[1]
@@ -272,7 +273,6 @@ class Exercises:
             "learning did not resume",
         )
         self._recovered("learning", began_ns, trained.at_ns, limit_ns)
-        return began_ns
 
     def _check_weights(self, since_ns: Nanos, least: int) -> None:
         self._settle()

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import psutil
 
 from midstride.deploy.local import alive, with_descendants
-from midstride.drills.record import Pipes, Record
-from midstride.drills.witness import Kind
+from midstride.drills.notes import Kind, Pipes
+from midstride.drills.record import Record
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.faults import Fault
 

@@ -1,50 +1,14 @@
-"""The witnesses' notes, and what can be told from them."""
+"""What can be told from the witnesses' notes."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from fcntl import F_SETPIPE_SZ, fcntl
-from pathlib import Path
-from typing import NamedTuple
 
-from midstride.drills.witness import NOTE, NOTES, SPOILS, Kind
+from midstride.drills.notes import Kind, Note
 from midstride.runtime.durations import MILLISECOND, Nanos
 
 RELEASES = (Kind.SAFE, Kind.HALTED)
 _CHECK_TO_WRITE_NS = MILLISECOND  # the witness reads the clock a little after the world does
 _BURST = 4
-
-
-class Note(NamedTuple):
-    kind: int
-    at_ns: Nanos
-    values: tuple[int, ...] = ()
-
-
-class Pipes:
-    """The drill's ends."""
-
-    def __init__(self, folder: Path) -> None:
-        for name in (NOTES, SPOILS):
-            os.mkfifo(folder / name)
-        self._notes, self._spoils = (os.open(folder / name, os.O_RDWR | os.O_NONBLOCK) for name in (NOTES, SPOILS))
-        with suppress(PermissionError):
-            fcntl(self._notes, F_SETPIPE_SZ, 2**20)
-
-    def take(self) -> list[Note]:
-        try:
-            data = os.read(self._notes, NOTE.size * 2**15)
-        except BlockingIOError:
-            return []
-        return [Note(kind, at_ns, tuple(values)) for kind, at_ns, *values in NOTE.iter_unpack(data)]
-
-    def spoil(self, samples: bytes) -> None:
-        os.write(self._spoils, samples)
-
-    def close(self) -> None:
-        os.close(self._notes)
-        os.close(self._spoils)
 
 
 class Record:

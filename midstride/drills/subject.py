@@ -12,7 +12,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
-from midstride.drills.witness import Kind, Notebook, Witnessed
+from midstride.drills.notes import Kind, Notebook
+from midstride.drills.witness import Witnessed
 from midstride.driving import Drive
 from midstride.preparation import set_up
 from midstride.rehearsal import rehearse

@@ -1,15 +1,7 @@
-"""What a drill adds inside the workers: a note of all that reaches the device and the learner, and spoilt readings.
+"""What a drill adds inside the workers: a note of all that reaches the device and the learner, and spoilt readings."""
 
-Notes go down a named pipe. So they cost the control path no disk write, and outlive the process that made them.
-"""
-
-import math
-import os
-import struct
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from functools import partial
 from pathlib import Path
 from time import monotonic_ns
@@ -20,61 +12,16 @@ from numpy.random import Generator
 
 from midstride.devices.device import Device, Sample
 from midstride.devices.spaces import Actions
+from midstride.drills.notes import Kind, Notebook
 from midstride.preparation import Setup
 from midstride.runtime.arrays import finite
 from midstride.runtime.durations import Nanos
 from midstride.runtime.experience import Transition
-from midstride.runtime.faults import poisoned
 from midstride.runtime.messages import Command
 from midstride.runtime.node import Context, Inheritance, Node, Plan
 from midstride.wiring import Wiring
 
-NOTES, SPOILS = "notes", "spoils"
-"""The pipes. Each byte of `SPOILS` spoils one sample."""
-BAD_READING, BAD_REWARD = b"o", b"r"
-NOTE = struct.Struct("<5q")
-"""The kind, the time, and three values."""
 Make = Callable[[Context, Inheritance], Node]
-
-
-class Kind(IntEnum):
-    OPENED = 0
-    """A world's worker has made its device."""
-    RESET = 1
-    """Value: whether a command caused it."""
-    READ = 2
-    """Values: whether it was a step of an episode, and whether it ended a reset."""
-    COMMANDED = 3
-    """Value: the time of the reading behind the command."""
-    SAFE = 4
-    HALTED = 5
-    RESTORED = 6
-    """A learner was made. Values: its samples and its version."""
-    LEARNED = 7
-    """It took a transition. Values: its samples, its version, and the actor's version."""
-    NOT_FINITE = 8
-    """The device or the learner took something that is not."""
-    INJECTED = 9
-    SPARE = 10
-    """A spare process is ready."""
-
-
-class Notebook:
-    """Its pipes open for reading and writing, so that no call waits or fails, whatever becomes of the drill."""
-
-    def __init__(self, folder: Path) -> None:
-        self._notes, self._spoils = (os.open(folder / name, os.O_RDWR | os.O_NONBLOCK) for name in (NOTES, SPOILS))
-
-    def note(self, kind: Kind, *values: int, at_ns: Nanos | None = None) -> None:
-        with suppress(BlockingIOError):
-            os.write(self._notes, NOTE.pack(kind, at_ns or monotonic_ns(), *(*values, 0, 0, 0)[:3]))
-
-    def spoil(self, sample: Sample) -> Sample:
-        with suppress(BlockingIOError):
-            if os.read(self._spoils, 1) == BAD_REWARD:
-                return sample._replace(reward=math.inf)
-            return sample._replace(observation=poisoned(sample.observation))
-        return sample
 
 
 class Witness:

@@ -13,8 +13,8 @@ from processes import run_midstride
 
 import midstride
 from midstride import BadInput
-from midstride.drills.record import Note, Record
-from midstride.drills.witness import Kind
+from midstride.drills.notes import Kind, Note
+from midstride.drills.record import Record
 
 MS = 1_000_000
 TIMED = re.compile("took longer|on time|still stood|within 1 s")
