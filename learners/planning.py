@@ -8,7 +8,7 @@ from numpy.random import Generator
 from midstride.actors.compiled import kernel
 from midstride.actors.network import PARAMETERS, backward, forward, forward_s, initialise, size
 from midstride.learners.optimiser import Trainee, adam, trainee
-from midstride.learners.replay import new_batch, put
+from midstride.learners.replay import put
 from midstride.learners.replaying import Memory
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Transition
@@ -31,7 +31,7 @@ class Planning:
     ) -> None:  # fmt: skip
         self.memory, self._curiosity, self._period_s = memory, curiosity, period_s
         self.network = trainee(layout, initialise(layout, rng, head_gain=0.01), batch)
-        self._batch = new_batch(batch, int(layout["inputs"][0]), int(layout["outputs"][-1]))
+        self._batch = memory.new_batch(batch)
         self._step_size, self._exploration, self._exploration_steps = float(step_size), exploration, exploration_steps
         self._monotony = np.zeros(2)
         """The first reward, and 1 for as long as all experience fits one constant value."""

@@ -4,10 +4,9 @@ import numpy as np
 from numpy.random import Generator
 
 from midstride.actors.compiled import kernel
-from midstride.actors.linear import SkipGreedy, row_sums
+from midstride.actors.linear import row_sums
 from midstride.actors.policy import Problem
 from midstride.learners.exploration import Schedule
-from midstride.learners.learner import Agent
 from midstride.learners.tables import action_values, zeros
 from midstride.learners.timing import Timing
 from midstride.learners.traces import add, drain, row_set
@@ -117,9 +116,3 @@ class SkipLearner:
         self._q[:], self._skip[:] = saved["q"], saved["skip"]
         self.updates = int(saved["progress"][0])
         self._epsilon.seek(float(saved["progress"][1]))
-
-
-def build(problem: Problem, max_hold: int, step_size: float, epsilon: Schedule) -> Agent:
-    """Tabular TempoRL with holds of 1 to `max_hold` periods. Raises BadInput unless the actions are Discrete."""
-    learner = SkipLearner(problem, max_hold, step_size, epsilon)
-    return Agent(SkipGreedy(max_hold), learner, SkipGreedy(max_hold, explore=False))

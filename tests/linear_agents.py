@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from midstride.actors.policy import Problem
-from midstride.agents.linear import ActorCriticSettings, MonteCarloSettings, TdSettings
+from midstride.agents import KINDS
 from midstride.runtime.experience import Choice, Transition
 
 HALVING = 1 / math.log(2)
@@ -19,8 +19,7 @@ def problem(actions=2, features=6, active=1, horizon_s=HALVING, **more):
 
 
 def agent(kind, task=None, **keys):
-    settings = {"actor-critic": ActorCriticSettings, "monte-carlo": MonteCarloSettings}.get(kind, TdSettings)
-    return settings(kind=kind, **keys).build(task or problem(), np.random.default_rng(0))
+    return KINDS[kind](kind=kind, **keys).build(task or problem(), np.random.default_rng(0))
 
 
 def active(state):

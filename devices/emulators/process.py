@@ -59,21 +59,21 @@ class _Socket:
     def __init__(self, link: Path) -> None:
         self._link = link
         self.fd: int | None = None
-        self._names: list[str] = []
+        self._name = ""
         self.attended = False
 
     def plug(self) -> None:
         self.fd, far = os.openpty()
-        if self._names[-1:] == [os.ttyname(far)]:
+        if self._name == os.ttyname(far):
             taken = self.fd, far
             self.fd, far = os.openpty()
             for fd in taken:
                 os.close(fd)
-        self._names = [os.ttyname(far)]
+        self._name = os.ttyname(far)
         tty.setraw(far)
         os.close(far)
         os.set_blocking(self.fd, False)
-        self._link.symlink_to(self._names[0])
+        self._link.symlink_to(self._name)
 
     def unplug(self) -> None:
         self._link.unlink(missing_ok=True)

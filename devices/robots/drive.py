@@ -11,6 +11,7 @@ from midstride.runtime.durations import MILLISECOND, Nanos
 Steps = Iterator[None]
 """Slow work in short pieces. The world's worker does one piece each period."""
 AGENT_GONE, HALTED, ALONE = "agent late or dead", "limit tripped, or run ended", "host killed, or cable pulled"
+_PATIENCE: Nanos = 500 * MILLISECOND
 
 
 class Lapsed(Exception):
@@ -67,14 +68,12 @@ class Drive(Protocol):
 class Silence:
     """Tells a device that is gone from a few lost replies, or from a host that was late itself."""
 
-    PATIENCE: Nanos = 500 * MILLISECOND
-
     def __init__(self) -> None:
         self._since: Nanos = 0
-        self.misses = 0
+        self._misses = 0
 
     def too_long(self, now: Nanos, heard: bool) -> bool:
-        if heard or not self.misses:
+        if heard or not self._misses:
             self._since = now
-        self.misses = 0 if heard else self.misses + 1
-        return self.misses >= 3 and now - self._since >= self.PATIENCE
+        self._misses = 0 if heard else self._misses + 1
+        return self._misses >= 3 and now - self._since >= _PATIENCE

@@ -54,10 +54,12 @@ class TemporlSettings(_AnyForm):
 
     def build(self, problem: Problem, rng: Generator) -> Agent:
         if problem.features is not None:
-            from midstride.learners.temporl import build
+            from midstride.actors.linear import SkipGreedy
+            from midstride.learners.temporl import SkipLearner
 
             keys = self._form(_Tabular, "over a table or tiles")
-            return build(problem, self.max_hold, keys.step_size, keys.schedule())
+            learner = SkipLearner(problem, self.max_hold, keys.step_size, keys.schedule())
+            return Agent(SkipGreedy(self.max_hold), learner, SkipGreedy(self.max_hold, explore=False))
 
         from midstride.actors.network import mlp
         from midstride.actors.skip import SkipPolicy

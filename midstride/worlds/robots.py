@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from midstride.devices.robots.robot import Robot
 
 _LONGEST_WATCHDOG_S = 2.54  # a Dynamixel's
+_STEP_RAD = 0.15
 
 
 def _both_ways(limit: Any) -> Any:
@@ -54,7 +55,7 @@ ServoId = Annotated[int, Field(ge=0, le=252)]
 Baud = Annotated[int, Field(ge=1200, le=12_000_000)]
 
 
-class FaultSettings(Table):
+class EmulatorFaultSettings(Table):
     kind: Annotated[Literal["unplug", "reboot", "silence", "jam", "push", "overheat"], Word]
     at: Wait
     lasts: PositiveDuration = math.inf
@@ -71,7 +72,7 @@ class EmulatorSettings(Table):
     corrupt: Share = 0.0
     slip: Share = 0.0
     seed: int = 0
-    faults: list[FaultSettings] = Field(default_factory=list)
+    faults: list[EmulatorFaultSettings] = Field(default_factory=list)
     record: Annotated[str, AfterValidator(_beside_the_file)] | None = None
 
 
@@ -91,7 +92,7 @@ class RobotSettings(WorldSettings):
     reset_timeout: PositiveDuration = 60.0
     ramp: Wait = RAMP_S
     watchdog: PositiveDuration | None = None
-    reply_timeout: Annotated[PositiveDuration, AfterValidator(_finite)] = 0.01
+    reply_timeout: PositiveDuration = 0.01
     emulator: EmulatorSettings = Field(default_factory=EmulatorSettings)
 
     @model_validator(mode="after")
@@ -262,7 +263,7 @@ class ServoSettings(RobotSettings):
         joints = []
         for name, joint in self.joints.items():
             speed, current, load, temperature, step = (self._limit(joint, key) for key in ServoLimits.model_fields)
-            joints.append(Joint(name, joint.id, joint.range, speed, current, load, temperature, step or 0.15))
+            joints.append(Joint(name, joint.id, joint.range, speed, current, load, temperature, step or _STEP_RAD))
         return Servos(port, family, joints, self.mode, self.safe_state, self.period_s, self.watchdog_s)
 
 

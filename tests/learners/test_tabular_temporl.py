@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
-from linear_agents import active, problem, step
+from linear_agents import active, agent, step
 
-from midstride.learners.exploration import Schedule
-from midstride.learners.temporl import build
 from midstride.runtime.experience import Choice
 
 FIRST, SECOND = Choice(1, hold=2), Choice(1, hold=2, held=1)
@@ -11,7 +9,7 @@ FIRST, SECOND = Choice(1, hold=2), Choice(1, hold=2, held=1)
 
 @pytest.fixture
 def made():
-    return build(problem(), 4, 1.0, Schedule(0.0))
+    return agent("temporl", max_hold=4, step_size=1.0, epsilon=0.0)
 
 
 def holds_of_action_1(made):
