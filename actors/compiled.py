@@ -55,6 +55,22 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def unchecked(compiled: Function) -> Function:
+    """A kernel for Python to call with the same types every time, which are then worked out only once.
+
+    That saves 0.1 µs for each array in a tuple. Other types would be misread, so pass no array that a user made.
+    """
+    entry: Any = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        if entry is None:
+            entry = cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
+        return entry(*arguments)
+
+    return cast(Function, call)
+
+
 def inner(function: Function) -> Function:
     """A function that only kernels call. It may take pointers, and may neither allocate nor return an array."""
     _INNER.add(id(function))

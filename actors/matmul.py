@@ -61,6 +61,13 @@ def matmul(
 
 
 @inner
+def copy(count: int, source: Pointer, target: Pointer) -> None:
+    """Through pointers the loop vectorises, which an array's check for negative indices prevents."""
+    for i in range(count):
+        target[i] = source[i]
+
+
+@inner
 def transpose(m: int, n: int, source: Pointer, target: Pointer) -> None:
     """target[n, m] = source[m, n]ᵀ. Both are contiguous."""
     whole_m, whole_n = m - m % LANES, n - n % LANES

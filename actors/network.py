@@ -29,7 +29,7 @@ from numpy.random import Generator
 
 from midstride.actors.compiled import inner, kernel
 from midstride.actors.matmul import matmul, transpose
-from midstride.actors.simd import Pointer, at
+from midstride.actors.simd import LINE, Pointer, at
 from midstride.runtime.arrays import Array
 
 LAYER = np.dtype(
@@ -48,7 +48,6 @@ PARAMETERS, INPUTS = 1, 2
 """What `backward` is to find the gradient of."""
 NORM_EPSILON = 1e-5
 
-_LINE = 16  # floats in a cache line
 _ZERO, _ONE, _NO_FLOOR = np.float32(0), np.float32(1), np.float32(-np.inf)
 _ONES = np.ones(1, np.float32)  # a bias is the weight of an input that is always 1
 
@@ -101,17 +100,17 @@ def initialise(layout: Array, rng: Generator, head_gain: float = 1.0) -> Array:
 
 def new_tape(layout: Array, rows: int) -> Array:
     columns = _whole_lines(int(layout["writes"][-1] + layout["outputs"][-1]))
-    return zeros(rows, columns | _LINE)  # an odd number of lines, so that rows spread over the cache's sets
+    return zeros(rows, columns | LINE)  # an odd number of lines, so that rows spread over the cache's sets
 
 
 def zeros(*shape: int) -> Array:
     """Float32 zeros that start on a cache line. Any C-contiguous array works, but these are faster."""
-    spare = np.zeros(math.prod(shape) + _LINE, np.float32)
-    return spare[-spare.ctypes.data // 4 % _LINE :][: math.prod(shape)].reshape(shape)
+    spare = np.zeros(math.prod(shape) + LINE, np.float32)
+    return spare[-spare.ctypes.data // 4 % LINE :][: math.prod(shape)].reshape(shape)
 
 
 def _whole_lines(floats: int) -> int:
-    return -(-floats // _LINE) * _LINE
+    return -(-floats // LINE) * LINE
 
 
 @kernel
@@ -124,6 +123,17 @@ def inputs(layout: Array, tape: Array) -> Array:
 def outputs(layout: Array, tape: Array) -> Array:
     """A view of the last layer's outputs, [rows, outputs]. It can be kept."""
     return tape[:, layout[-1]["writes"] : layout[-1]["writes"] + layout[-1]["outputs"]]
+
+
+@kernel
+def last_inputs(layout: Array, count: int) -> Array:
+    """A layout with which `backward` finds the gradient of the last `count` inputs alone. It serves nothing else."""
+    layers = layout.copy()
+    first = layers[0]
+    first["start"] += (first["inputs"] - count) * first["outputs"]
+    first["reads"] += first["inputs"] - count
+    first["inputs"] = count
+    return layers
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Pointers, and the two operations that LLVM will not vectorise well unaided: a product's tile and a transposition.
+"""Pointers, prefetching, and what LLVM will not vectorise well unaided: a product's tile and a transposition.
 
 They are written in LLVM's portable vector types, as wide as the processor that numba compiles for.
 """
@@ -20,6 +20,8 @@ LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 """Floats in a register."""
 VECTORS = 4 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 2
 """Registers across a tile of six rows, whose sums and operands must fit in 32 registers or in 16."""
+LINE = 16
+"""Floats in a cache line."""
 
 _POINTER = types.CPointer(types.float32)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -39,6 +41,18 @@ def _at(_: Any, base: Any, offset: Any) -> Any:
 
 at: Callable[[Any, int], Pointer] = intrinsic(_at)
 """`at(base, offset)` points `offset` floats into a C-contiguous float32 array, or past another pointer."""
+
+
+def _prefetch(_: Any, pointer: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        read, keep_near, data = _I32(0), _I32(3), _I32(1)
+        _Vectors(builder).call("llvm.prefetch.p0", ir.VoidType(), args[0], read, keep_near, data)
+
+    return types.void(_POINTER), emit
+
+
+prefetch: Callable[[Pointer], None] = intrinsic(_prefetch)
+"""Begin to load a cache line, without waiting for it."""
 
 
 class _Vectors:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from midstride.actors.compiled import kernel
+from midstride.actors.compiled import kernel, unchecked
 from midstride.actors.dqn import argmax
 from midstride.actors.network import PARAMETERS, backward, forward, forward_s, initialise, size
 from midstride.actors.simd import at
@@ -49,6 +49,7 @@ class Dqn:
         return lasting("values", self.values)
 
 
+@unchecked
 @kernel
 def _update(values: Trainee, batch: Batch, number: int, step_size: float, target_rate: float) -> None:
     bootstrap(values, batch)

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from midstride.actors.compiled import inner, kernel
+from midstride.actors.matmul import copy
 from midstride.actors.network import zeros
 from midstride.actors.normaliser import normalise
-from midstride.actors.simd import at
+from midstride.actors.simd import LINE, at, prefetch
 from midstride.runtime.arrays import Action, Array, Arrays
 from midstride.runtime.experience import Transition
 
 DEFAULT_ROWS, DEFAULT_BYTES = 1_000_000, 2**30
+_AHEAD, _FETCHED = 8, 16 * LINE  # rows, and floats of each: the processor itself reads ahead along a longer row
 
 REWARD, ELAPSED, TERMINATED, FOLLOWS, STATE = range(5)
 """The table's columns. The state is followed by the next state, the action and the extras."""
@@ -124,6 +126,8 @@ def gather(table: Array, normaliser: Array, scale: float, baseline: float, horiz
     size, width = states.shape[1], table.shape[1]
     elapsed_s, factor = 0.0, 1.0
     for row in range(len(spans)):
+        if row + _AHEAD < len(spans):
+            _fetch(table, spans[row + _AHEAD, 0], spans[row + _AHEAD, 1], STATE + 2 * size + actions.shape[1])
         first = last = spans[row, 0]
         total, discount = 0.0, 1.0
         for step in range(spans[row, 1]):
@@ -141,6 +145,15 @@ def gather(table: Array, normaliser: Array, scale: float, baseline: float, horiz
             actions[row, i] = table[first, STATE + 2 * size + i]
 
 
+@inner
+def _fetch(table: Array, first: int, steps: int, columns: int) -> None:
+    """A full table is far larger than the cache. Asked for early, a window's rows load while others are worked on."""
+    begins, ends = at(table, first * table.shape[1]), at(table, wrap(table, first + steps - 1) * table.shape[1])
+    for column in range(0, min(columns, _FETCHED) + LINE - 1, LINE):
+        prefetch(at(begins, column))
+        prefetch(at(ends, column))
+
+
 @kernel
 def feed(seen: Array, layout: Array, tape: Array) -> None:
     """Copy what a policy saw into its tape: a state for the first layer, then one for each layer with skip inputs."""
@@ -148,13 +161,11 @@ def feed(seen: Array, layout: Array, tape: Array) -> None:
     for index in range(seen.shape[1] // size):
         column = layout[index]["reads"] + layout[index]["inputs"] - size
         for row in range(len(seen)):
-            for i in range(size):
-                tape[row, column + i] = seen[row, index * size + i]
+            copy(size, at(seen, row * seen.shape[1] + index * size), at(tape, row * tape.shape[1] + column))
 
 
 @kernel
 def put(source: Array, tape: Array, column: int) -> None:
     """Copy a batch's states or actions into a tape, from this column on."""
     for row in range(len(source)):
-        for i in range(source.shape[1]):
-            tape[row, column + i] = source[row, i]
+        copy(source.shape[1], at(source, row * source.shape[1]), at(tape, row * tape.shape[1] + column))

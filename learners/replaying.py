@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.random import Generator
 
+from midstride.actors.compiled import unchecked
 from midstride.actors.normaliser import Statistics
 from midstride.actors.policy import Problem
 from midstride.learners.replay import Batch, Replay, draw, gather, new_batch
@@ -19,6 +20,8 @@ BACKLOG_STEPS = 10
 """Updates owed for more steps than this are forgiven."""
 LARGEST_REWARD = 10.0
 """After scaling. Otherwise a rare reward would be scaled up without limit."""
+
+_gather = unchecked(gather)
 
 
 class Memory:
@@ -72,7 +75,7 @@ class Memory:
 
     def gather(self, batch: Batch) -> None:
         """Fill the batch with the windows that its `spans` name."""
-        gather(self.replay.table, self.statistics.normaliser, self.reward_scale, self.baseline, self._horizon_s, batch)
+        _gather(self.replay.table, self.statistics.normaliser, self.reward_scale, self.baseline, self._horizon_s, batch)
 
     def arrays(self) -> Arrays:
         statistics = self.statistics

@@ -6,9 +6,21 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.random import Generator
 
-from midstride.actors.compiled import inner, kernel
-from midstride.actors.network import INPUTS, PARAMETERS, backward, forward, forward_s, initialise, size, zeros
+from midstride.actors.compiled import inner, kernel, unchecked
+from midstride.actors.matmul import copy
+from midstride.actors.network import (
+    INPUTS,
+    PARAMETERS,
+    backward,
+    forward,
+    forward_s,
+    initialise,
+    last_inputs,
+    size,
+    zeros,
+)
 from midstride.actors.sac import UnitScale, squash
+from midstride.actors.simd import at
 from midstride.learners.optimiser import Trainee, adam, lasting, trail, trainee
 from midstride.learners.replay import Batch, feed, put
 from midstride.learners.replaying import Memory
@@ -72,6 +84,7 @@ class Sac:
         return actor | lasting("critic_1", self.critics[0]) | lasting("critic_2", self.critics[1])
 
 
+@unchecked
 @kernel
 def _update(
     actor: Trainee, one: Trainee, two: Trainee, temperature: Array, batch: Batch, noise: Array, draws: Array,
@@ -150,19 +163,40 @@ def actor_gradient(
     forward(one.layout, one.parameters, one.tape)
     forward(two.layout, two.parameters, two.tape)
     q, head, (rows, actions) = one.layout[-1]["writes"], actor.layout[-1]["writes"], noise.shape
+    # Only the lower critic has a slope, so each carries back just those rows, which move to the top of its tape.
+    ones = 0
     for row in range(rows):
-        lower = one.tape[row, q] <= two.tape[row, q]
-        one.deltas[row, q], two.deltas[row, q] = lower, not lower
-    backward(one.layout, one.parameters, one.tape, one.deltas, one.gradient, INPUTS)
-    backward(two.layout, two.parameters, two.tape, two.deltas, two.gradient, INPUTS)
-    entropy = 0.0
+        if one.tape[row, q] <= two.tape[row, q]:
+            _move_up(one, row, ones)
+            ones += 1
+        else:
+            _move_up(two, row, row - ones)
+    by_action = last_inputs(one.layout, max(actions, 2))  # `matmul` would sum a lone column in another order
+    for critic, count in ((one, ones), (two, rows - ones)):
+        backward(by_action, critic.parameters, critic.tape[:count], critic.deltas[:count], critic.gradient, INPUTS)
+    entropy, ones, stride = 0.0, 0, one.deltas.shape[1]
     for row in range(rows):
+        if one.tape[row, q] <= two.tape[row, q]:
+            slopes = at(one.deltas, ones * stride + states.shape[1])
+            ones += 1
+        else:
+            slopes = at(two.deltas, (row - ones) * stride + states.shape[1])
         for i in range(actions):
-            action, column = draws[ACTION, row, i], states.shape[1] + i
-            by_raw = 2 * alpha * action - (one.deltas[row, column] + two.deltas[row, column]) * (1 - action * action)
+            action = draws[ACTION, row, i]
+            by_raw = 2 * alpha * action - slopes[i] * (1 - action * action)
             by_log_std = by_raw * draws[STD, row, i] * noise[row, i] - alpha
             actor.deltas[row, head + i] = by_raw / rows
             actor.deltas[row, head + actions + i] = by_log_std * draws[LOG_STD_SLOPE, row, i] / rows
             entropy -= draws[LOG_DENSITY, row, i]
     backward(actor.layout, actor.parameters, actor.tape, actor.deltas, actor.gradient, PARAMETERS)
     return entropy / len(noise)
+
+
+@inner
+def _move_up(critic: Trainee, row: int, place: int) -> None:
+    """Make a row's hidden layers those of an earlier place, ready for `backward`. Its input and its value stay."""
+    tape, stride, head = critic.tape, critic.tape.shape[1], critic.layout[-1]
+    begins = critic.layout[0]["normed"] or critic.layout[0]["writes"]
+    if place < row:
+        copy(head["writes"] - begins, at(tape, row * stride + begins), at(tape, place * stride + begins))
+    critic.deltas[place, head["writes"]] = 1

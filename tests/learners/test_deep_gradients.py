@@ -38,13 +38,18 @@ def same_batch(rule, seed):
     return rule.batch
 
 
-@pytest.mark.parametrize("layer_norm", [False, True])
-def test_sac(layer_norm):
+@pytest.mark.parametrize(
+    ("hidden", "layer_norm", "actions", "gap"),
+    [((24, 10), False, 2, 0), ((24, 10), True, 2, 0), ((24,), True, 1, 0), ((), False, 17, 0), ((24, 10), True, 2, 99)],
+)
+def test_sac(hidden, layer_norm, actions, gap):
+    """With a `gap` between their values, one critic is the lower in every row."""
     settings = SacSettings(
-        hidden=(24, 10), batch=ROWS, n_step=3, layer_norm=layer_norm, temperature=0.3, step_size=0, actor_every=2
+        hidden=hidden, batch=ROWS, n_step=3, layer_norm=layer_norm, temperature=0.3, step_size=0, actor_every=2
     )
-    rule = filled(settings, Box(-3, 5, (2,)), lambda rule: (rule.actor, *rule.critics))
+    rule = filled(settings, Box(-3, 5, (actions,)), lambda rule: (rule.actor, *rule.critics))
     actor, critics, layout = rule.actor, rule.critics, rule.critics[0].layout
+    critics[0].parameters[layout["start"][-1] + layout["inputs"][-1]] += gap
     targets = [critic.target.copy() for critic in critics]
 
     def soft_value(policy, values, states, noise):
@@ -69,7 +74,7 @@ def test_sac(layer_norm):
     context = [critic.parameters for critic in critics], same_batch(rule, 2).states, rule._noise[1]
     oracle.assert_gradient(actor.gradient, lambda p: -soft_value(p, *context)[0].mean(), actor.parameters)
     entropy = -soft_value(actor.parameters, *context)[1].mean()
-    assert rule.temperature[1, 0] == pytest.approx(entropy - 2 * settings.entropy, rel=1e-4)
+    assert rule.temperature[1, 0] == pytest.approx(entropy - actions * settings.entropy, rel=1e-4)
 
 
 def test_sac_survives_a_saturated_actor():
