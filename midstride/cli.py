@@ -1,5 +1,7 @@
 """The command line. Each command calls the function of the same name, and imports only what it needs."""
 
+import atexit
+import gc
 import json
 import shlex
 import sys
@@ -337,6 +339,11 @@ def join(
 
 
 def main() -> None:
+    # The libraries make half a million objects. Collecting among them, at import and at exit, would be a third of a
+    # short command's time. The last to be registered runs first, so the user's garbage still closes its files.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    atexit.register(gc.collect)
     try:
         app()
     except (BadInput, RunFailed) as error:
