@@ -42,7 +42,8 @@ class Drive:
             self._keeper = Keeper(store, store.folder, wiring.setup, self._plan)
             self._plan = self._keeper.plan
         faults = [fault.fault(experiment.run) for fault in experiment.faults]
-        self._supervisor = Supervisor(self._plan, store, faults, nanos(experiment.run.checkpoint_every))
+        thrifty = experiment.run.clock == "virtual" and not faults
+        self._supervisor = Supervisor(self._plan, store, faults, nanos(experiment.run.checkpoint_every), thrifty)
         self._host: Host | None = None
         self.over = False
         """True only in the last call to a watcher."""
@@ -108,9 +109,9 @@ class Drive:
                 if now_s - written_s > 2 * _WRITE_EVERY_S or self.store.injected:
                     written_s = recorded_s = now_s
                     self._flush()
-                elif now_s - recorded_s > _WRITE_EVERY_S and self._keeper:  # far cheaper than a checkpoint
+                elif self._keeper and (self._keeper.behind or now_s - recorded_s > _WRITE_EVERY_S):
                     recorded_s = now_s
-                    self._keeper.write(last=False)
+                    self._keeper.write(last=False)  # far cheaper than a checkpoint
         finally:
             host.close()
 

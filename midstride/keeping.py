@@ -15,7 +15,7 @@ from midstride.runtime.store import Store
 
 VIRTUAL_PERIODS = 2000
 """On the virtual clock, calls are recorded for this long: enough for the report, at little cost in speed."""
-_BATCH_BYTES = 2**14
+_BATCH_BYTES, _BEHIND_BYTES = 2**14, 2**22
 _LARGEST_KEYFRAME_BYTES = 250_000_000
 
 
@@ -44,6 +44,11 @@ class Keeper:
     def ordering(self, context: Context) -> Context:
         """The supervisor's context, with the recorder's wish for keyframes added to its orders."""
         return replace(context, send=lambda orders: context.send(orders._replace(keyframe=self.recorder.keyframe)))
+
+    @property
+    def behind(self) -> bool:
+        """Whether to `write` at once. A simulation makes images faster than any schedule would store them."""
+        return self.recorder.waiting_bytes > _BEHIND_BYTES and not self._troubled
 
     def write(self, last: bool) -> None:
         """It never raises: checkpoints are written next, and matter more."""

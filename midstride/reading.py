@@ -3,12 +3,12 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from midstride.folders import Folder
 from midstride.runtime.arrays import Array, Arrays
 from midstride.runtime.durations import SECOND
 from midstride.runtime.errors import BadInput
@@ -42,7 +42,7 @@ class Recording:
     """The files that could be read only in part."""
 
 
-def recorded(folder: Folder) -> Records:
+def recorded(folder: str | PathLike[str]) -> Records:
     path = Path(folder).expanduser()
     records = Records(path / RECORDING)
     if not records.paths:
@@ -50,13 +50,14 @@ def recorded(folder: Folder) -> Records:
     return records
 
 
-def read(folder: Folder) -> Recording:
+def read(folder: str | PathLike[str]) -> Recording:
     """All that is left of the recording, also of a run that was killed or is still going."""
     records, run = recorded(folder), {}
     metrics, reactions_ns = [], [np.empty(0)]
     gauges: dict[str, list[tuple[float, float]]] = defaultdict(list)
     calls: dict[str, list[Arrays]] = defaultdict(list)
-    tables: dict[str, dict[int, list[Any]]] = {"observations": defaultdict(list), "commands": defaultdict(list)}
+    observations: dict[int, list[Any]] = defaultdict(list)
+    commands: dict[int, list[Any]] = defaultdict(list)
     origins_ns: dict[tuple[int, int], int] = {}
     for topic, world_ns, data in records:
         if topic == RUN:
@@ -72,13 +73,15 @@ def read(folder: Folder) -> Recording:
             gauges[topic.removeprefix("/gauges/")].append((world_ns / SECOND, json.loads(data)["value"]))
         elif topic == TAPES:
             tape = unpack(data)
-            for name in tables.keys() & tape.keys():
-                tables[name][run["stretch"]].append(tape[name])
+            if "observations" in tape:
+                _add_observations(observations[run["stretch"]], tape["observations"])
+            if "commands" in tape:
+                commands[run["stretch"]].append(tape["commands"])
             if "calls" in tape:
                 _add_calls(calls, untable(tape["calls"], CALL_COLUMNS), run)
     names = dict.fromkeys(name for row in metrics for name in row)
     return Recording(
-        _steps(tables["observations"], tables["commands"], origins_ns),
+        _steps(observations, commands, origins_ns),
         {name: np.array([row.get(name, np.nan) for row in metrics]) for name in names},
         {name: dict(zip(("world_seconds", "value"), np.array(rows).T, strict=True)) for name, rows in gauges.items()},
         np.concatenate(reactions_ns) / 1e3,
@@ -94,6 +97,14 @@ def _add_calls(calls: dict[str, list[Arrays]], table: Arrays, run: dict[str, Any
             rows = table["node"] == node
             columns = {"kind": kinds[rows], "began_ns": table["began_ns"][rows], "ended_ns": table["ended_ns"][rows]}
             calls[run["nodes"][node]].append(columns)
+
+
+def _add_observations(batches: list[Any], columns: dict[str, Any]) -> None:
+    """An ending is repeated until it is answered, and is kept once."""
+    batch = {name: _stacked(column) for name, column in columns.items()}
+    fresh = np.diff(batch["tick_ns"], prepend=batches[-1]["tick_ns"][-1] if batches else -1) != 0
+    if fresh.any():
+        batches.append(batch if fresh.all() else _joined([batch], fresh))
 
 
 def _stacked(column: Any) -> Any:
@@ -117,10 +128,10 @@ def _joined(parts: list[Any], rows: Any = slice(None)) -> Any:
 def _steps(
     observations: dict[int, list[Any]], commands: dict[int, list[Any]], origins_ns: dict[tuple[int, int], int]
 ) -> dict[str, Any]:
-    stretches, episodes = [], 0
+    stretches, values, episodes = [], [], 0
     for stretch, batches in observations.items():
-        seen = _joined([{name: _stacked(column) for name, column in batch.items()} for batch in batches])
-        seen = _joined([seen], np.diff(seen["tick_ns"], prepend=-1) != 0)  # an ending is repeated until it is answered
+        values += [batch.pop("value") for batch in batches]  # images may fill the memory, so they are joined only once
+        seen = _joined(batches)
         begins = np.diff(seen["episode"], prepend=-1) != 0
         incarnations, where = np.unique(seen["episode"] >> _INCARNATION_BITS, return_inverse=True)
         origins = np.array([origins_ns.get((stretch, number), np.nan) for number in incarnations.tolist()])
@@ -135,7 +146,6 @@ def _steps(
             {
                 "world_seconds": (seen["tick_ns"] - origins[where]) / SECOND,
                 "episode": episodes + np.cumsum(begins),
-                "observation": seen["value"],
                 "reward": reward,
                 "terminated": seen["ending"] == TERMINATED,
                 "truncated": seen["ending"] == TRUNCATED,
@@ -147,4 +157,4 @@ def _steps(
             }
         )
         episodes += int(begins.sum())
-    return _joined(stretches) if stretches else {}
+    return _joined(stretches) | {"observation": _joined(values)} if stretches else {}

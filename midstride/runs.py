@@ -1,7 +1,10 @@
 """`run`, `resume`, `eval` and `arm`."""
 
+import gc
 import json
+import math
 import statistics
+import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
@@ -35,6 +38,7 @@ from midstride.wiring import Wiring
 Arming = bool | Callable[[], bool]
 """Whether hardware may move, or a function that asks."""
 EVALUATION_EPISODES, EVALUATION_STEPS = 10, 20_000
+_COLLECT_AFTER_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,24 @@ class Result:
     @property
     def mean_return(self) -> float | None:
         return statistics.fmean(self.returns) if self.episodes else None
+
+
+class _EarlierRuns:
+    """Nodes refer to themselves, so only a full collection frees their replay memories and tables.
+
+    Python goes by the number of objects, and would let gigabytes pile up. A collection takes as long as a short run.
+    """
+
+    due_s = math.inf
+
+    def free(self) -> None:
+        if time.process_time() > self.due_s:
+            gc.collect()
+            self.due_s = math.inf
+        self.due_s = min(self.due_s, time.process_time() + _COLLECT_AFTER_S)
+
+
+_earlier_runs = _EarlierRuns()
 
 
 def run(
@@ -95,7 +117,7 @@ def run(
         drafted, checkpoints = transfer.with_agent_of(drafted, source), trained(source, notices.append)
     with ExitStack() as stack:
         setup = _prepare(stack, drafted, address, quiet)
-        if source and (saved := checkpoints.restore()):
+        if source and (saved := checkpoints.restore(transfer.KEPT_ROWS)):
             _check_fit(setup, saved.weights, f"The weights of {source}")
             first = transfer.first_checkpoint(setup, source, saved)
             notices.append(f"Starting from the agent of {source}.")
@@ -248,6 +270,7 @@ def refuse_while_importing() -> None:
 
 def _prepare(stack: ExitStack, drafted: Draft, address: str | None, quiet: bool, learning: bool = True) -> Setup:
     refuse_while_importing()
+    _earlier_runs.free()
     if (settings := drafted.check("run", RunSettings)).tensorboard:
         boards.check_installed()
     if address is not None and settings.clock == "virtual":

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from midstride.runtime.arrays import sha256
 from midstride.runtime.durations import SECOND
 from midstride.runtime.network import DELAY, DELAY_ERROR
 from midstride.runtime.store import FORMAT, Store
@@ -11,7 +10,7 @@ from midstride.runtime.supervisor import Host, Supervisor
 
 def summarise(supervisor: Supervisor, host: Host | None, store: Store, wall_seconds: float) -> dict[str, Any]:
     """`wall_seconds` is the run's total. Safe in any thread."""
-    tally, weights = store.tally, store.checkpoints.weights
+    tally = store.tally
     with tally.lock:
         counts, world, learner = tally.counts.copy(), tally.gauges.get("world", {}), tally.gauges.get("learner", {})
         reaction_us, notices = tally.timings["reaction"].quantiles_us(), list(tally.notices)
@@ -44,7 +43,7 @@ def summarise(supervisor: Supervisor, host: Host | None, store: Store, wall_seco
         "missed": max(scheduled - counts["on_time"], 0),
         "reaction_us": reaction_us,
         "link_delay_us": links,
-        "weights_sha256": sha256(weights) if weights is not None else None,
+        "weights_sha256": store.checkpoints.weights_sha256,
         "weights_age_s": weights_age_s,
         "waiting": learner.get("waiting") or None,
         "halted": world.get("halted") or None,

@@ -16,12 +16,14 @@ Action = Array | int
 def finite(value: Any) -> bool:
     """Whether a number, an array, or any nesting of them is free of NaN and infinity."""
     if type(value) is np.ndarray:
-        if value.ndim == 1 and len(value) <= 32:  # on the control path, several times faster than a ufunc
+        if value.ndim == 1 and len(value) <= 16:  # on the control path, several times faster than a ufunc
             return isfinite(sum(value.tolist()))
-        return value.dtype.kind != "f" or int(np.count_nonzero(np.isfinite(value))) == value.size  # quicker than all()
+        return value.dtype.kind != "f" or 0 not in np.isfinite(value).tobytes()  # quicker than all()
+    if type(value) is int:
+        return True
     if isinstance(value, dict):
         return all(map(finite, value.values()))
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return all(map(finite, value))
     return isfinite(value)
 
@@ -31,9 +33,14 @@ def snapshot(arrays: Arrays) -> Arrays:
     return {name: np.array(array, order="C") for name, array in arrays.items()}
 
 
+def raw_bytes(array: Array) -> memoryview:
+    """As `tobytes`, but with no copy of an array that is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def sha256(arrays: Arrays) -> str:
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}{array.dtype.str}{array.shape}".encode())
-        digest.update(array.tobytes())
+        digest.update(raw_bytes(array))
     return digest.hexdigest()

@@ -7,12 +7,14 @@ costs the same however full replay is.
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from midstride.runtime.arrays import Arrays, Weights
+from midstride.runtime.arrays import Arrays, Weights, sha256
 from midstride.runtime.errors import BadInput
 from midstride.runtime.files import Damaged, read_archive, write_archive
 from midstride.runtime.messages import Checkpoint
@@ -49,6 +51,14 @@ class _Kept:
     blocks: tuple[_Block, ...]
     tally: dict[str, Any]
 
+    @property
+    def files(self) -> set[str]:
+        return {_file_name(self.number), *(block.name for block in self.blocks)}
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        return sha256(self.checkpoint.weights)
+
 
 def _length(rows: Arrays) -> int:
     return len(next(iter(rows.values()), ()))
@@ -60,7 +70,8 @@ class Checkpoints:
     def __init__(self, folder: Path | None, notice: Callable[[str], None]) -> None:
         self._folder, self._notice = folder, notice
         self._newest: _Kept | None = None
-        self._written: list[_Kept] = []
+        self._written: list[set[str]] = []
+        """The files of the last two that are on disk."""
         self._last_number = 0
         self._files: set[str] | None = None
         """Ours in the folder. It is listed only once, since a full replay has thousands."""
@@ -70,12 +81,22 @@ class Checkpoints:
         return self._newest.checkpoint.weights if self._newest else None
 
     @property
+    def weights_sha256(self) -> str | None:
+        return self._newest.weights_sha256 if self._newest else None
+
+    @property
     def details(self) -> dict[str, Any] | None:
         return self._newest.checkpoint.details if self._newest else None
 
     @property
     def tally(self) -> dict[str, Any] | None:
         return self._newest.tally if self._newest else None
+
+    @property
+    def size_bytes(self) -> int:
+        """Of what the newest had to copy whole: its weights and state."""
+        groups = (self._newest.checkpoint.weights, self._newest.checkpoint.state) if self._newest else ()
+        return sum(array.nbytes for arrays in groups for array in arrays.values())
 
     @property
     def saved_rows(self) -> int:
@@ -104,13 +125,14 @@ class Checkpoints:
     def write(self) -> None:
         """Put the newest on disk, unless it is there. Raises OSError."""
         kept = self._newest
-        if self._folder is None or kept is None or (self._written and self._written[-1].number == kept.number):
+        if self._folder is None or kept is None or any(_file_name(kept.number) in it for it in self._written):
             return
         self._folder.mkdir(exist_ok=True)
         if self._files is None:
             patterns = ("checkpoint-*.npz", "replay-*.npz", ".*.partial")
             self._files = {path.name for pattern in patterns for path in self._folder.glob(pattern)}
-        self._keep_only([*self._written, kept])  # what a failed write left may be what fills the disk
+        files = kept.files
+        self._keep_only([*self._written, files])  # what a failed write left may be what fills the disk
         for block in kept.blocks:
             if block.rows is not None:
                 self._files.add(block.name)
@@ -128,7 +150,7 @@ class Checkpoints:
         }
         self._files.add(_file_name(kept.number))
         write_archive(self._folder / _file_name(kept.number), details, groups)
-        self._written = [*self._written[-1:], kept]
+        self._written = [*self._written[-1:], files]
         self._keep_only(self._written)
 
     def open(self) -> None:
@@ -142,19 +164,24 @@ class Checkpoints:
             except Damaged as damage:
                 self._notice(f"{damage}. Falling back to the checkpoint before it.")
             else:
-                self._written = [self._newest]
+                self._written = [self._newest.files]
                 return
         if paths:
             raise BadInput(f"Every checkpoint in {self._folder} is damaged. Restore one from a backup, or start anew.")
 
-    def restore(self) -> Saved | None:
-        """The newest checkpoint with its replay. A damaged block costs its rows and older ones, and nothing else."""
+    def restore(self, least_rows: float = inf) -> Saved | None:
+        """The newest checkpoint with its replay, or with as much of the newest as holds `least_rows`.
+
+        A damaged block costs its rows and older ones, and nothing else.
+        """
         kept = self._newest
         if kept is None:
             return None
         checkpoint = kept.checkpoint
         runs = [(checkpoint.first_row, checkpoint.rows)] if checkpoint.rows else []
         for index, block in reversed(list(enumerate(kept.blocks))):
+            if checkpoint.first_row + _length(checkpoint.rows) - block.stop >= least_rows:
+                break
             try:
                 runs.append((block.start, block.rows or read_archive(Path(self._folder or "", block.name))[1]["rows"]))
             except (Damaged, KeyError):
@@ -163,11 +190,10 @@ class Checkpoints:
                 break
         return Saved(checkpoint.details, checkpoint.weights, checkpoint.state, runs[::-1])
 
-    def _keep_only(self, kept: list[_Kept]) -> None:
+    def _keep_only(self, kept: list[set[str]]) -> None:
         assert self._folder is not None
         assert self._files is not None
-        wanted = {_file_name(one.number) for one in kept} | {block.name for one in kept for block in one.blocks}
-        for name in sorted(self._files - wanted):  # a checkpoint goes before its blocks
+        for name in sorted(self._files.difference(*kept)):  # a checkpoint goes before its blocks
             (self._folder / name).unlink(missing_ok=True)
             self._files.remove(name)
 

@@ -1,7 +1,6 @@
 """Writing files so that a kill or a full disk never leaves half of one."""
 
 import fcntl
-import io
 import json
 import os
 import shutil
@@ -10,11 +9,12 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib import format as npy
 
-from midstride.runtime.arrays import Arrays
+from midstride.runtime.arrays import Arrays, raw_bytes
 
 _SCRATCH = Path("/tmp")  # socket paths hold 107 bytes, which rules out a long TMPDIR
 _OWNED = ".owned"
@@ -55,17 +55,18 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def replace(path: Path, contents: bytes, durable: bool = True) -> None:
-    """Atomically. If `durable`, it also survives a power cut."""
+@contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the path's place atomically, once whole. If `durable`, it also survives a power cut."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(contents)
+            yield file
             file.flush()
             if durable:
                 os.fsync(file.fileno())
         partial.replace(path)
-    except OSError:
+    except BaseException:
         partial.unlink(missing_ok=True)
         raise
     if durable:
@@ -77,16 +78,21 @@ def replace(path: Path, contents: bytes, durable: bool = True) -> None:
             os.close(folder)
 
 
+def replace(path: Path, contents: bytes, durable: bool = True) -> None:
+    with replacing(path, durable) as file:
+        file.write(contents)
+
+
 def write_archive(path: Path, details: dict[str, Any], groups: dict[str, Arrays]) -> None:
     """An .npz file: `details.json`, and `GROUP/NAME.npy` for each array."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("details.json", json.dumps(details))
         for group, arrays in groups.items():
             for name, array in arrays.items():
+                array = np.asarray(array, order="C")
                 with archive.open(f"{group}/{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
-    replace(path, buffer.getvalue())
+                    npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
+                    member.write(raw_bytes(array))  # numpy's own writer would copy it first
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Arrays]]:
@@ -94,12 +100,12 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Arrays]]:
     groups: dict[str, Arrays] = {}
     try:
         with zipfile.ZipFile(path) as archive:
-            for member in archive.infolist():
-                contents = archive.read(member)
-                if member.filename != "details.json":
-                    group, name = member.filename.removesuffix(".npy").split("/", 1)
-                    array = np.lib.format.read_array(io.BytesIO(contents), allow_pickle=False)
-                    groups.setdefault(group, {})[name] = array
+            for entry in archive.infolist():
+                with archive.open(entry) as member:
+                    if entry.filename != "details.json":
+                        group, name = entry.filename.removesuffix(".npy").split("/", 1)
+                        groups.setdefault(group, {})[name] = npy.read_array(member, allow_pickle=False)
+                    member.read()  # the checksum is compared at the end
             return json.loads(archive.read("details.json")), groups
     except Exception as error:  # a changed byte can select any of zipfile's decompressors, each with its own errors
         raise Damaged(f"{path.name} is damaged ({error})") from error

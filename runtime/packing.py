@@ -9,13 +9,14 @@ import msgpack
 import numpy as np
 
 _ARRAY = 1
+_pack_fields = msgpack.Packer().pack  # a new packer would cost more than a small array does
 
 
 def _pack_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return msgpack.ExtType._make((_ARRAY, _pack_fields((value.dtype.str, value.shape, value.tobytes()))))
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return msgpack.ExtType(_ARRAY, msgpack.packb((value.dtype.str, value.shape, value.tobytes())))
     raise TypeError(f"a {type(value).__name__} cannot be packed")
 
 

@@ -76,6 +76,10 @@ class Recorder:
     def close(self) -> None:
         pass
 
+    @property
+    def waiting_bytes(self) -> int:
+        return self._queued_bytes - self._taken_bytes
+
     def note(self, text: str) -> None:
         self._queue(text)
 
@@ -108,9 +112,7 @@ class Recorder:
         size = len(message.contents) if type(message) is Tape else 500
         if type(message) is Beat:
             size += 40 * sum(map(len, message.timings_ns.values()))
-        if self._queued_bytes - self._taken_bytes > _MOST_WAITING_BYTES + self._bound_bytes // SHARE * (
-            size > MEGABYTE
-        ):
+        if self.waiting_bytes > _MOST_WAITING_BYTES + self._bound_bytes // SHARE * (size > MEGABYTE):
             self._tally.count("records_lost")
             return
         self._queued_bytes += size

@@ -19,6 +19,7 @@ SHORT_LIFE_NS = 10 * SECOND
 CRASH_LOOP = 5
 """This many short lives in a row end the run."""
 _CHECKS_PER_BEAT = 5
+_SAVED_BYTES_PER_WORK = 2000  # for a step or an update, of which copying this much is a few percent
 _SETTLE_NS = 100 * MILLISECOND  # for links to connect before the first tick, and to drain after the last
 _END_PATIENCE_NS = 15 * SECOND
 
@@ -65,7 +66,8 @@ class _Life:
 class Supervisor:
     """Other threads may read `status` and `cause`, and call the `request_` methods."""
 
-    def __init__(self, plan: Plan, store: Store, faults: Sequence[Fault], checkpoint_ns: Nanos) -> None:
+    def __init__(self, plan: Plan, store: Store, faults: Sequence[Fault], checkpoint_ns: Nanos, thrifty: bool) -> None:
+        """If `thrifty`, large checkpoints are rarer: in a simulation, copying them would take most of the time."""
         self.status: Status = "starting"
         self.cause = ""
         """Why the run failed."""
@@ -74,6 +76,7 @@ class Supervisor:
         self.roster = dict.fromkeys([DRIVER, *plan.workers], 0)
         self._plan, self._store, self._tally = plan, store, store.tally
         self._faults, self._checkpoint_ns = faults, checkpoint_ns
+        self._thrifty, self._save_due_work = thrifty, 0
         self._saver = next((node.worker for node in plan.nodes.values() if node.restores), None)
         self._world = plan.nodes["world"].worker
         self._patience_ns = {name: max(node.patience_ns for node in plan.on(name).values()) for name in plan.workers}
@@ -176,7 +179,8 @@ class Supervisor:
             fault, tell = self._requested.popleft()
             tell(self._context.now())
             self._inject(fault)
-        if now >= self._save_due_ns and self._asked == self._answered and self._outcome is None:
+        wanted = now >= self._save_due_ns and self._work() >= self._save_due_work
+        if wanted and self._asked == self._answered and self._outcome is None:
             self._save_due_ns = now + self._checkpoint_ns
             self._ask_to_save()
         elif now >= self._orders_due_ns:
@@ -184,6 +188,9 @@ class Supervisor:
         if now >= self._end_by_ns:
             self._store.notice("A worker did not answer at the end. The last checkpoint stands.")
             self._finish()
+
+    def _work(self) -> int:
+        return int(self._tally.counts["steps"] + self._tally.gauges.get("learner", {}).get("updates", 0))
 
     def _death(self, worker: str) -> str | None:
         """Workers may outlive their host, and then still stop the device and save."""
@@ -288,6 +295,8 @@ class Supervisor:
         with self._tally.lock:
             self._tally.gauges["learner"] = self._tally.gauges["learner"] | checkpoint.details["gauges"]
         self._store.checkpoints.keep(checkpoint, self._tally.save())
+        if self._thrifty:
+            self._save_due_work = self._work() + self._store.checkpoints.size_bytes // _SAVED_BYTES_PER_WORK
         if checkpoint.details["behind"] and checkpoint.request == self._asked:  # more rows than one message takes
             self._ask_to_save()
             self._last_save = self._last_save and self._asked

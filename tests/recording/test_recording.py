@@ -193,3 +193,12 @@ def test_a_live_run_replays_exactly_and_lends_its_timing(tmp_path):
     assert replayed.complete and replayed.weights_sha256 == live["weights_sha256"], replayed
     simulated = toys.play({"virtual.tail": ["0s"] * 5}, wanderer(), duration=3, timing_from=tmp_path).summary
     assert simulated["reaction_us"]["p50"] == pytest.approx(live["reaction_us"]["p50"], rel=0.03)
+
+
+def test_a_simulation_that_outruns_the_schedule_of_writes_loses_no_reading(tmp_path, monkeypatch):
+    monkeypatch.setattr("midstride.driving._WRITE_EVERY_S", 1000)
+    monkeypatch.setattr("midstride.keeping._BEHIND_BYTES", 100_000)
+    monkeypatch.setattr("midstride.runtime.recorder._MOST_WAITING_BYTES", 500_000)
+    result = toys.play(None, wanderer("recorded:Noisy"), steps=1000, out=tmp_path)  # 1 kB a step
+    assert "records_lost" not in result.summary["counts"]
+    assert len(midstride.read(tmp_path).steps["observation"]) >= 1000

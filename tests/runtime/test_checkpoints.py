@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from contextlib import closing
 from itertools import count
 
@@ -27,6 +28,7 @@ from midstride.runtime.store import Store, read_episodes
 from midstride.runtime.tally import EpisodeRow
 
 CAPACITY = 1000
+LATE_FAULT = {"kind": "kill", "node": "actor", "at": "1h"}
 
 
 @pytest.fixture(autouse=True)
@@ -74,10 +76,8 @@ def assert_whole(folder, *allowed):
 
 
 def test_bytes_written_and_files_kept_do_not_grow_with_replay(tmp_path, monkeypatch):
-    sizes, replace = [], files.replace
-    monkeypatch.setattr(
-        files, "replace", lambda path, contents: (sizes.append(len(contents)), replace(path, contents, False))
-    )
+    sizes = []
+    monkeypatch.setattr(os, "fsync", lambda file: os.path.isfile(file) and sizes.append(os.fstat(file).st_size))  # noqa: PTH113
     checkpoints, costs, file_counts = Checkpoints(tmp_path, print), [], []
     for written in range(50, 10_001, 50):
         keep(checkpoints, written)
@@ -85,7 +85,7 @@ def test_bytes_written_and_files_kept_do_not_grow_with_replay(tmp_path, monkeypa
         costs.append(sum(sizes))
         file_counts.append(len(list(tmp_path.iterdir())))
         sizes.clear()
-    assert max(costs[-20:]) <= max(costs[22:42]) * 1.02 < 8 * CAPACITY / 2
+    assert 0 < max(costs[-20:]) <= max(costs[22:42]) * 1.02 < 8 * CAPACITY / 2
     assert max(file_counts) <= CAPACITY // 100 + 4
     assert_whole(tmp_path, 10_000)
 
@@ -289,3 +289,41 @@ def test_a_resumed_learner_is_the_one_that_stopped_and_gives_the_same_actions(tm
     assert second.details["random"] == first.details["random"]
     np.testing.assert_equal((second.weights, second.state, second.rows), (first.weights, first.state, first.rows))
     assert midstride.eval(tmp_path, episodes=1, quiet=True).returns == before
+
+
+def test_only_the_newest_checkpoint_stays_in_memory(tmp_path):
+    checkpoints = saved_up_to(tmp_path, 100)
+    earlier = weakref.ref(checkpoints.weights["w"])
+    keep(checkpoints, 200)
+    assert earlier() is None
+
+
+def test_the_newest_rows_are_restored_without_reading_the_older(tmp_path):
+    checkpoints = saved_up_to(tmp_path, *range(100, 1000, 100), 950)
+    assert [start for start, _ in checkpoints.restore(least_rows=250).rows] == [700, 800, 900]
+
+
+@pytest.mark.parametrize("array", [np.float32(2), np.zeros((0, 3)), np.arange(6).reshape(2, 3).T, np.array([True])])
+def test_numpy_reads_any_array_of_an_archive(tmp_path, array):
+    files.write_archive(tmp_path / "a.npz", {}, {"group": {"name": array}})
+    for found in (
+        np.load(tmp_path / "a.npz")["group/name"],
+        files.read_archive(tmp_path / "a.npz")[1]["group"]["name"],
+    ):
+        np.testing.assert_array_equal(found, array, strict=True)
+
+
+@pytest.mark.parametrize(("tiles", "faults", "made"), [(2, [], 11), (100, [], 2), (100, [LATE_FAULT], 11)])
+def test_a_simulation_without_faults_saves_a_large_table_more_rarely(tmp_path, tiles, faults, made):
+    """One every 2 s, and one at the end. 100 tiles make 4.8 MB, which takes 2,400 steps and updates to earn."""
+    changes = {"perception.tiles": tiles, "perception.tilings": 10, "faults": faults}
+    toys.play(changes, "mountain-car", duration=12 if made == 2 else 21, out=tmp_path)
+    assert max(tmp_path.glob("checkpoints/checkpoint-*")).stem == f"checkpoint-{made:09}"
+
+
+def test_a_run_frees_the_memory_of_earlier_ones(monkeypatch):
+    held = []
+    toys.play(steps=5, watch=lambda drive: held.append(weakref.ref(drive.store)))
+    monkeypatch.setattr("midstride.runs._earlier_runs.due_s", 0)
+    toys.play(steps=5)
+    assert held[0]() is None
