@@ -7,56 +7,58 @@ import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import midstride
+from midstride.arguments import parse_assignments, parse_count, parse_lists, parse_pairs
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.studies import NAMES
 
 app = typer.Typer(
-    help="Agents that learn while the world keeps moving.",
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-Target = Annotated[str, typer.Argument(help="An experiment file, a bundled example's name, or a Gymnasium id.")]
+Target = Annotated[str, typer.Argument(metavar="TARGET", help="An experiment file, an example or a Gymnasium id.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
 For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="World time, such as 90s or 10min.")]
-Steps = Annotated[int | None, typer.Option(help="Steps to take.")]
-Episodes = Annotated[int | None, typer.Option(help="Episodes to complete.")]
+Steps = Annotated[int | None, typer.Option(metavar="N", parser=parse_count, help="Steps to take.")]
+Episodes = Annotated[int | None, typer.Option(metavar="N", parser=parse_count, help="Episodes to complete.")]
 Clock = Annotated[str | None, typer.Option(metavar="wall|virtual", help="Real time, or simulated and far faster.")]
 Period = Annotated[str | None, typer.Option(metavar="DURATION", help="Between decisions, such as 10ms or 100Hz.")]
-Seed = Annotated[int | None, typer.Option(help="Seeds the world and the agent.")]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="Seeds the world and the agent.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where results go. Default: a new folder in runs/.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key, such as agent.kind.")]
 Arm = Annotated[bool, typer.Option("--arm", help="Let hardware move without asking.")]
-Jobs = Annotated[int | None, typer.Option(help="Runs at once. Default: one for each core.")]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Runs at once. Default: one for each core.")]
 Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use the Ray cluster with this head, or auto.")]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="For run.hosts. Repeatable.")]
 Resources = Annotated[list[str] | None, typer.Option("--resource", metavar="NAME=AMOUNT", help="For run.hosts.")]
-Cpus = Annotated[int | None, typer.Option(help="How many of a sweep's runs this host takes. Default: one a core.")]
+Cpus = Annotated[int | None, typer.Option(metavar="N", help="A sweep's runs on this host. Default: one a core.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
-def changes(assignments: list[str] | None) -> dict[str, Any]:
-    from midstride.targets import parse_assignments
+def show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
 
-    return parse_assignments(assignments or ())
+        print(f"midstride {version('midstride')}")
+        raise typer.Exit
 
 
-def pairs(options: list[str] | None, convert: type) -> dict[str, Any]:
-    found = {}
-    for pair in (pair for option in options or () for pair in option.split(",")):
-        try:
-            key, value = map(str.strip, pair.split("="))
-            found[key] = convert(value)
-        except ValueError:
-            raise BadInput(f"Cannot read {pair!r}. Write it as in --label role=trainer or --resource GPU=1.") from None
-    return found
+@app.callback()
+def options(
+    _: Annotated[bool, typer.Option("--version", callback=show_version, help="Show the version.")] = False,
+) -> None:
+    """Agents that learn while the world keeps moving.
+
+    To begin: midstride run Pendulum-v1 --for 90s
+    """
 
 
 def confirmed() -> bool:
@@ -92,7 +94,7 @@ def run(
         period=period,
         seed=seed,
         out=out,
-        set=changes(assignments),
+        set=parse_assignments(assignments),
         init_from=init_from,
         timing_from=timing_from,
         tensorboard=tensorboard,
@@ -113,14 +115,13 @@ def resume(
     arm: Arm = False,
 ) -> None:
     """Continue a stopped or killed run. A length counts as additional."""
-    given = changes(assignments)
     midstride.resume(
         folder,
         duration=duration,
         steps=steps,
         episodes=episodes,
         clock=clock,
-        set=given,
+        set=parse_assignments(assignments),
         address=address,
         arm=arm or confirmed,
     )
@@ -150,7 +151,7 @@ def evaluate(
             episodes=episodes,
             clock=clock,
             seed=seed,
-            set=changes(assignments),
+            set=parse_assignments(assignments),
             video=out or video,
             address=address,
             arm=arm or confirmed,
@@ -186,7 +187,7 @@ def report(
 
 @app.command()
 def replay(folder: Folder, as_json: Json = False) -> None:
-    """Compute a run again from its recording, with no device, and check every command and the final weights."""
+    """Check a run against its recording. Every command and the final weights are computed again, with no device."""
     with redirect_stdout(sys.stderr):
         result = midstride.replay(folder)
     print(json.dumps(result.as_json()) if as_json else result)
@@ -197,7 +198,7 @@ def replay(folder: Folder, as_json: Json = False) -> None:
 def export(
     folder: Folder, out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: DIR/policy.npz.")] = None
 ) -> None:
-    """Write the trained policy and its perception as one file, for `midstride.load_policy`."""
+    """Write the trained policy as one file. It holds perception too, and `midstride.load_policy` reads it."""
     with redirect_stdout(sys.stderr):
         path = midstride.export(folder, out=out)
     print(path)
@@ -211,8 +212,10 @@ def arm(folder: Folder) -> None:
 
 @app.command()
 def init(
-    kind: Annotated[str, typer.Argument(help="arduino, feetech, dynamixel, gym, or device for a class of your own.")],
-    folder: Annotated[Path, typer.Argument(help="Where the files go.")] = Path(),
+    kind: Annotated[
+        str, typer.Argument(metavar="KIND", help="arduino, feetech, dynamixel, gym, device or an example.")
+    ],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")] = Path(),
     emulator: Annotated[bool, typer.Option("--emulator", help="Use an emulated robot, and no hardware.")] = False,
 ) -> None:
     """Write the files of a working experiment."""
@@ -233,9 +236,9 @@ def doctor(
     arm: Annotated[bool, typer.Option("--arm", help="Let your own hardware class be reset, to check it.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Check the port, the timing and the stop guarantees, or your own Device class. Moves nothing."""
+    """Check a world before running it. Covers the port, timing and stops, or your own Device class. Moves nothing."""
     with redirect_stdout(sys.stderr):
-        checkup = midstride.doctor(target, set=changes(assignments), arm=arm)
+        checkup = midstride.doctor(target, set=parse_assignments(assignments), arm=arm)
     print(json.dumps(checkup.as_json()) if as_json else checkup)
     raise typer.Exit(0 if checkup.ok else 1)
 
@@ -244,7 +247,7 @@ def doctor(
 def sweep(
     target: Target,
     vary: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B,...", help="Try each value. Repeatable.")] = None,
-    seeds: Annotated[int, typer.Option(help="Runs of each setting, with seeds from 0.")] = 3,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each setting, with seeds from 0.")] = 3,
     duration: For = None,
     steps: Steps = None,
     episodes: Episodes = None,
@@ -256,19 +259,17 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Run every combination of settings and seeds. The same command continues after an interruption."""
-    from midstride.targets import parse_lists
-
     with redirect_stdout(sys.stderr):
         result = midstride.sweep(
             target,
-            vary=parse_lists(vary or ()),
+            vary=parse_lists(vary),
             seeds=seeds,
             duration=duration,
             steps=steps,
             episodes=episodes,
             clock=clock,
             out=out,
-            set=changes(assignments),
+            set=parse_assignments(assignments),
             jobs=jobs,
             address=address,
         )
@@ -279,7 +280,7 @@ def sweep(
 
 @app.command()
 def study(
-    name: Annotated[str, typer.Argument(help=f"One of {', '.join(NAMES)}.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help=f"One of {', '.join(NAMES)}.")],
     quick: Annotated[bool, typer.Option("--quick", help="Only show that it works, within 45 s.")] = False,
     full: Annotated[bool, typer.Option("--full", help="At the paper's size.")] = False,
     wall: Annotated[bool, typer.Option(help="Make the study's confirmations on the wall clock.")] = True,
@@ -305,8 +306,8 @@ def drill(
     arm: Arm = False,
     as_json: Json = False,
 ) -> None:
-    """Inject faults into a real run, and measure time to safe, time to recover and samples lost."""
-    given = changes(assignments)
+    """Inject faults into a real run. Measures time to safe, time to recover and samples lost."""
+    given = parse_assignments(assignments)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         result = midstride.drill(target, faults=faults or (), period=period, set=given, arm=arm or confirmed)
     if as_json:
@@ -316,26 +317,26 @@ def drill(
 
 @app.command()
 def head(
-    ip: Annotated[str, typer.Argument(help="This host's address on the network that the other hosts are on.")],
-    port: int = 6379,
+    ip: Annotated[str, typer.Argument(metavar="IP", help="This host's address, as the other hosts see it.")],
+    port: Annotated[int, typer.Option(metavar="N", help="Where the head listens.")] = 6379,
     labels: Labels = None,
     resources: Resources = None,
     cpus: Cpus = None,
 ) -> None:
     """Start a cluster on this host, and keep it until Ctrl-C."""
-    midstride.head(ip, port=port, labels=pairs(labels, str), resources=pairs(resources, float), cpus=cpus)
+    midstride.head(ip, port=port, labels=parse_pairs(labels, str), resources=parse_pairs(resources, float), cpus=cpus)
 
 
 @app.command()
 def join(
     address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The head's.")],
-    ip: Annotated[str | None, typer.Option(help="This host's. Default: the one on the way to the head.")] = None,
+    ip: Annotated[str | None, typer.Option("--ip", metavar="IP", help="This host's. Default: found by route.")] = None,
     labels: Labels = None,
     resources: Resources = None,
     cpus: Cpus = None,
 ) -> None:
     """Add this host to a cluster until Ctrl-C. It joins again by itself after a loss of the network."""
-    midstride.join(address, ip=ip, labels=pairs(labels, str), resources=pairs(resources, float), cpus=cpus)
+    midstride.join(address, ip=ip, labels=parse_pairs(labels, str), resources=parse_pairs(resources, float), cpus=cpus)
 
 
 def main() -> None:

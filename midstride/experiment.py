@@ -11,8 +11,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from midstride.runtime.durations import nanos, parse_seconds
 from midstride.runtime.faults import Fault, FaultKind
 from midstride.settings import AgentSettings, Code, Duration, Lateness, PositiveDuration, Table, Word, WorldSettings
+from midstride.spelling import respelled, word
 
 FORMAT = 1
+TABLES = ("world", "agent", "perception", "run", "virtual", "faults")
 NODES = ("world", "perception", "actor", "learner")
 PLACEMENTS = {
     "separate": {},
@@ -23,24 +25,23 @@ TAIL_SHARES = (0.75, 0.9, 0.99, 0.999, 1.0)
 Count = Annotated[int, Field(ge=1, le=10**15)]
 
 
-def _node(name: Any) -> Any:
+def _node(name: str) -> str:
     """Whether the agent has this stage is known only once it is built."""
-    if name not in NODES and not re.fullmatch(r"stage-[1-9][0-9]?", str(name)):
+    if name not in NODES and not re.fullmatch(r"stage-[1-9][0-9]?", name):
         raise ValueError(f"there is no node {name!r}. The nodes are {', '.join(NODES)}, and a pipeline's stage-1, ...")
     return name
 
 
 def _placement(given: Any) -> Any:
     if isinstance(given, dict):
-        for node, worker in given.items():
-            _node(node)
+        for worker in given.values():
             plain = isinstance(worker, str) and worker.isascii() and worker.replace("-", "").replace("_", "").isalnum()
             if not plain or len(worker) > 24 or worker == "driver":
                 raise ValueError(
                     f"{worker!r} cannot name a worker. Use up to 24 letters, digits or dashes, not 'driver'."
                 )
-        return given
-    if (name := str(given).strip().lower().replace("_", "-")) not in PLACEMENTS:
+        return respelled(given, lambda node: _node(word(node)))
+    if (name := word(str(given))) not in PLACEMENTS:
         raise ValueError(f"{given!r} is no placement. Use {', '.join(PLACEMENTS)}, or a table of node = worker.")
     return name
 
@@ -98,7 +99,7 @@ class RunSettings(Table):
     replayable: bool = False
     """On the virtual clock, whether every call is recorded, as on the wall clock it always is."""
     tensorboard: bool = False
-    notes: str | None = None
+    notes: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
 
     def worker_of(self, node: str) -> str:
         table = PLACEMENTS[self.placement] if isinstance(self.placement, str) else self.placement

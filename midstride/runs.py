@@ -29,6 +29,7 @@ from midstride.runtime.durations import format_seconds
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.store import ARM_REQUEST, DEVICE, EXPERIMENT, Store, read_summary
 from midstride.runtime.tally import EpisodeRow
+from midstride.spelling import dotted_key
 from midstride.targets import Draft, Target, draft
 from midstride.usercode import importing
 from midstride.video import VIDEO, ask_for_frames, filming
@@ -300,7 +301,7 @@ def run_changes(
 ) -> dict[str, Any]:
     options = {"duration": _spelled(duration), "steps": steps, "episodes": episodes, "clock": clock, "seed": seed}
     given = {f"run.{key}": value for key, value in options.items()} | {"world.period": _spelled(period)}
-    return dict(assignments or {}) | _given(given)
+    return {dotted_key(key): value for key, value in (assignments or {}).items()} | _given(given)
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from numpy.random import Generator
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    model_validator,
+)
 
 from midstride.actors.policy import Problem
 from midstride.devices.delay import Delayed, Lag
@@ -15,6 +24,7 @@ from midstride.devices.spaces import Actions
 from midstride.learners.learner import Agent
 from midstride.runtime.durations import format_seconds, nanos, parse_seconds
 from midstride.runtime.errors import BadInput
+from midstride.spelling import key, respelled, word
 from midstride.usercode import anchor
 
 
@@ -35,12 +45,17 @@ Lateness = Annotated[Duration, Field(le=3600)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Code = Annotated[str, AfterValidator(_anchored)]
 """`file.py:name`, relative to the experiment file, or `module:name`. Load it with `usercode.load`."""
-Word = BeforeValidator(lambda word: word.strip().lower().replace("_", "-") if isinstance(word, str) else word)
+Word = BeforeValidator(lambda typed: word(typed) if isinstance(typed, str) else typed)
 """Annotates a Literal, so that letter case does not matter."""
 
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_one_spelling(cls, given: Any) -> Any:
+        return respelled(given, key) if isinstance(given, dict) else given
 
 
 class WorldSettings(Table):

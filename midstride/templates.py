@@ -1,9 +1,12 @@
 """`midstride init`: the files that a new experiment starts from."""
 
+import re
 from importlib.resources import files
 from pathlib import Path
 
 from midstride.runtime.errors import BadInput
+from midstride.spelling import advice, word
+from midstride.targets import EXAMPLES, examples
 
 _ROBOT = """\
 [world]
@@ -136,16 +139,23 @@ def _contents(kind: str, emulator: bool) -> dict[str, str]:
         joints = "".join(f"{name} = {{ id = {number}, range = [-0.5, 0.5] }}\n" for number, name in enumerate(names, 1))
         task = _ARM_TASK.format(joint=names[0], count=len(names))
         return {"robot.toml": world + _ARM_LIMITS + joints, "task.py": task}
-    if kind not in KINDS:
-        raise BadInput(f"There is no template {kind!r}. Choose one of: {', '.join(KINDS)}.")
+    if kind not in (known := [*KINDS, *examples()]):
+        raise BadInput(f"There is no template {kind!r}. {advice(kind, known)}")
     if emulator:
         raise BadInput(f"Only arduino, feetech and dynamixel have emulators. Leave that option out for {kind}.")
+    if kind not in KINDS:
+        text = (EXAMPLES / f"{kind}.toml").read_text(encoding="utf-8")
+        code = {name: (EXAMPLES / name).read_text(encoding="utf-8") for name in re.findall(r'"(\w+\.py):', text)}
+        return {f"{kind}.toml": text, **code}
     return {"experiment.toml": _GYM} if kind == "gym" else {"experiment.toml": _DEVICE_FILE, "device.py": _DEVICE}
 
 
 def init(kind: str, folder: str | Path = ".", *, emulator: bool = False) -> list[Path]:
-    """Write a working experiment. Returns its files, the experiment file first. Overwrites nothing."""
-    contents = {Path(folder, name): text for name, text in _contents(kind.strip().lower(), emulator).items()}
+    """Write a working experiment, or a copy of a bundled example.
+
+    Returns its files, the experiment file first. Overwrites nothing.
+    """
+    contents = {Path(folder, name).expanduser(): text for name, text in _contents(word(kind), emulator).items()}
     if taken := [str(path) for path in contents if path.exists()]:
         raise BadInput(f"That would overwrite {', '.join(taken)}. Name another folder: midstride init {kind} FOLDER.")
     try:

@@ -17,6 +17,7 @@ from midstride.runtime.files import Damaged
 from midstride.runtime.messages import Checkpoint
 from midstride.runtime.overview import Overview
 from midstride.runtime.store import EXPERIMENT, read_summary
+from midstride.spelling import word
 from midstride.targets import Draft, draft
 
 KEPT_ROWS = 10_000
@@ -33,7 +34,7 @@ def with_agent_of(drafted: Draft, source: Path) -> Draft:
     earlier = draft(source / EXPERIMENT).tables
     tables = {name: earlier.get(name, {}) | drafted.tables.get(name, {}) for name in ("agent", "perception")}
     kind, earlier_kind = str(tables["agent"]["kind"]), earlier["agent"]["kind"]
-    if kind.strip().lower().replace("_", "-") != earlier_kind and not (":" in kind and ":" in earlier_kind):
+    if word(kind) != earlier_kind and not (":" in kind and ":" in earlier_kind):
         raise BadInput(f"{source} trained {earlier_kind}, and this experiment has {kind}. Remove agent.kind.")
     return keeping_meaning(replace(drafted, tables=drafted.tables | tables), source)
 

@@ -18,7 +18,7 @@ importing: ContextVar[Path | None] = ContextVar("importing", default=None)
 
 def anchor(reference: str, folder: Path) -> str:
     """Make the file in `file.py:name` absolute, so that the reference holds in workers and in `resume`."""
-    source, _, name = reference.strip().rpartition(":")
+    source, _, name = map(str.strip, reference.rpartition(":"))
     if not source or not name.isidentifier():
         raise BadInput(f'{reference!r} does not name code. Write "my_file.py:name" or "my_module:name".')
     if source.endswith(".py"):
@@ -38,7 +38,7 @@ def refer_to(code: Any) -> str:
 def load(reference: str) -> Any:
     source, _, name = reference.rpartition(":")
     try:
-        module = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except BadInput:
         raise
     except Exception as error:
@@ -46,6 +46,21 @@ def load(reference: str) -> Any:
     if not hasattr(module, name):
         raise BadInput(f"{source} defines no {name!r}. Check the name after the colon.")
     return getattr(module, name)
+
+
+def search_here() -> None:
+    """Let imports find modules in the working folder, as they would under `python -m`, but last."""
+    _search(Path.cwd())
+
+
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _import_module(name: str) -> Any:
+    search_here()
+    return importlib.import_module(name)
 
 
 def _import_file(original: Path) -> Any:
@@ -58,8 +73,7 @@ def _import_file(original: Path) -> Any:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
+        _search(path.parent)
         token = importing.set(path)
         try:
             exec(compile(path.read_bytes(), path, "exec"), module.__dict__)

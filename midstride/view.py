@@ -60,7 +60,7 @@ def chart(values: Sequence[float], width: int) -> list[str]:
     low, high = min(means), max(means)
     heights = [1 + round((mean - low) / (high - low or 1) * (8 * _CHART_ROWS - 1)) for mean in means]
     labels = {_CHART_ROWS - 1: f"{high:.4g}", 0: f"{low:.4g}"}
-    stretch = max(1, min(4, width // columns))
+    stretch = max(1, min(8, width // columns))
     return [
         f"{labels.get(row, ''):>9} │"
         + "".join(_BLOCKS[min(max(height - 8 * row, 0), 8)] * stretch for height in heights)
@@ -72,6 +72,11 @@ def _time(microseconds: float | None) -> str:
     if microseconds is None:
         return "-"
     return f"{microseconds:.0f} µs" if microseconds < 1e3 else f"{microseconds / 1e3:,.1f} ms"
+
+
+def _verdict(reason: str, summary: dict[str, Any]) -> str:
+    """A learner that says what it waits for is not in trouble."""
+    return f"{'No updates yet' if reason == summary['waiting'] else 'Nothing is being learned'}: {reason}."
 
 
 class View:
@@ -123,7 +128,7 @@ class View:
             self._live.update(self._panel(drive, summary, reason), refresh=True)
         elif self._recent:
             if reason and (self._reason is None or reason[:12] != self._reason[:12]):
-                self._say(f"Nothing is being learned: {reason}.")
+                self._say(_verdict(reason, summary))
             self._reason = reason
             if drive.over or (self._looked_s - self._printed_s >= _PLAIN_EVERY_S and summary["steps"]):
                 self._printed_s = self._looked_s
@@ -219,5 +224,6 @@ class View:
             facts.add_row(Text(label, "dim"), Text(value))
         parts.append(facts)
         if reason:
-            parts.append(Text(f"Nothing is being learned: {reason}.", "yellow"))
-        return Panel(Group(*parts), title=Text(f"{self._name}: {summary['status']}"), subtitle="Ctrl-C stops and saves")
+            parts.append(Text(_verdict(reason, summary), "yellow"))
+        hint = None if drive.over else "Ctrl-C stops and saves"
+        return Panel(Group(*parts), title=Text(f"{self._name}: {summary['status']}"), subtitle=hint)

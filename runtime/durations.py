@@ -15,11 +15,12 @@ _SECONDS_PER_UNIT = {
     unit: seconds
     for units, seconds in [
         ("ns", 1e-9),
-        ("us µs μs", 1e-6),
-        ("ms msec", 1e-3),
+        ("us µs μs usec microsecond microseconds", 1e-6),
+        ("ms msec millisecond milliseconds", 1e-3),
         ("s sec secs second seconds", 1.0),
         ("m min mins minute minutes", 60.0),
-        ("h hr hour hours", 3600.0),
+        ("h hr hrs hour hours", 3600.0),
+        ("d day days", 86400.0),
     ]
     for unit in units.split()
 }

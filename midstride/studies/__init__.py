@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from midstride.runtime.errors import BadInput
+from midstride.spelling import word
 
 if TYPE_CHECKING:
     from midstride.studies.lab import Study
@@ -37,7 +38,7 @@ def study(
     from midstride.deploy.cluster import joined
     from midstride.studies.lab import Lab
 
-    name = name.strip().lower().replace("_", "-")
+    name = word(name)
     if name not in NAMES:
         raise BadInput(f"There is no study {name!r}. Use one of: {', '.join(NAMES)}.")
     if quick and full:

@@ -1,21 +1,45 @@
 """`kind = "gym"`."""
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr
+import gymnasium
+from pydantic import AfterValidator, Field, PrivateAttr
 
 from midstride.devices.device import Device
+from midstride.devices.gym import GymDevice
 from midstride.runtime.errors import BadInput, explain
 from midstride.settings import WorldSettings
+from midstride.spelling import guess, word
+from midstride.usercode import search_here
+
+
+def registered_ids() -> list[str]:
+    return list(gymnasium.registry)
+
+
+def registered(typed: str) -> str | None:
+    """The id as Gymnasium spells it. Without a version it is the newest, so that a stored experiment names one."""
+    if typed in gymnasium.registry:
+        return typed
+    specs = [
+        spec
+        for spec in gymnasium.registry.values()
+        if word(typed) in (word(spec.id), word(spec.id.removesuffix(f"-v{spec.version}")))
+    ]
+    return max(specs, key=lambda spec: spec.version or 0).id if specs else None
+
+
+def _id(typed: str) -> str:
+    if typed.partition(":")[0].endswith(".py"):
+        raise ValueError("leave out the .py. Write `module:Id`, where importing the module calls gymnasium.register.")
+    return registered(typed) or typed.strip()
 
 
 class GymSettings(WorldSettings):
-    id: str
+    id: Annotated[str, AfterValidator(_id)]
     options: dict[str, Any] = Field(default_factory=dict)
     """Passed to `gymnasium.make`."""
     reveal: bool = False
@@ -26,32 +50,27 @@ class GymSettings(WorldSettings):
     @contextmanager
     def staged(self) -> Iterator[Self]:
         """Takes along an id that the calling program registered, which the world's worker has never heard of."""
-        import gymnasium
-
         staged = self.model_copy()
         staged._registration = gymnasium.registry.get(self.id)
         yield staged
 
     def build(self) -> Device:
-        import gymnasium
-
-        from midstride.devices.gym import GymDevice
-
         if self._registration:
             gymnasium.registry.setdefault(self.id, self._registration)
-        if ":" in self.id and str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
+        if ":" in self.id:
+            search_here()
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*is out of date")
-                env = gymnasium.make(self.id.strip(), **{"disable_env_checker": True, **self.options})
-        except gymnasium.error.UnregisteredEnv as error:
-            raise BadInput(
-                f"{error} Give a Gymnasium id, `module:Id` for one of your own, or the path of an experiment file."
-            ) from None
+                env = gymnasium.make(self.id, **{"disable_env_checker": True, **self.options})
+        except gymnasium.error.UnregisteredEnv:
+            meant = guess(self.id.rpartition(":")[2], registered_ids())
+            meant = meant or "Your own is `module:Id`, where importing the module calls gymnasium.register."
+            raise BadInput(f"world.id: Gymnasium has no {self.id!r}. {meant}") from None
+        except gymnasium.error.DependencyNotInstalled as error:
+            fix = "Install midstride with its `mujoco` extra." if "mujoco" in str(error).lower() else error
+            raise BadInput(f"{self.id} needs another package. {fix}") from None
         except Exception as error:
-            if isinstance(error, gymnasium.error.DependencyNotInstalled) and "mujoco" in str(error).lower():
-                raise BadInput(f"{self.id} needs MuJoCo. Install midstride with its `mujoco` extra.") from None
             raise BadInput(f"Cannot make {self.id}: {explain(error)}") from error
         if self.reveal:
             from midstride.devices.revealed import Revealed

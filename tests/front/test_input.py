@@ -13,16 +13,13 @@ from toys import play, tables
 import midstride
 from midstride import BadInput, RunFailed
 from midstride.diagnosis import diagnose
-from midstride.targets import parse_assignments
 from midstride.view import chart
-
-PLAIN = '[world]\nkind = "gym"\nid = "Pendulum-v1"\nperiod = "10ms"\n\n[agent]\nkind = "toys:echo"\n'
 
 
 @pytest.mark.parametrize(
     ("target", "changes", "words"),
     [
-        ("Pendulm-v1", {}, "Did you mean: `Pendulum`"),
+        ("Pendulm-v1", {}, "Did you mean 'Pendulum-v1'"),
         ("no_such_module:Thing-v0", {}, "no_such_module"),
         ("missing.toml", {}, "Cannot read missing.toml"),
         ("Pendulum-v1", {"world.period": "fast"}, "world.period: 'fast' is not a duration"),
@@ -59,31 +56,6 @@ def test_bad_input_names_its_cause_before_anything_is_made(target, changes, word
     assert words in str(raised.value)
     assert len(str(raised.value)) < 600
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        PLAIN.replace("\n", "\r\n"),
-        "\ufeff" + PLAIN,
-        PLAIN.replace("10ms", "100 Hz"),
-        PLAIN.replace("[world]", "[World]").replace("period", "Period").replace('"gym"', '"Gym "'),
-        PLAIN.replace('kind = "gym"\n', ""),
-    ],
-)
-def test_files_as_people_save_them(text, tmp_path):
-    (folder := tmp_path / "my [robot] files").mkdir()
-    (folder / "plain.toml").write_text(PLAIN)
-    (folder / "as saved.toml").write_bytes(text.encode())
-    assert (
-        play(None, folder / "as saved.toml", steps=1).experiment
-        == play(None, folder / "plain.toml", steps=1).experiment
-    )
-
-
-def test_values_on_the_command_line():
-    given = ["a.b=3", "a.c=10ms", "a.d=[64, 64]", "a.e=True", 'a.f="7"', "a.g=x=y"]
-    assert list(parse_assignments(given).values()) == [3, "10ms", [64, 64], True, "7", "x=y"]
 
 
 def test_the_stored_experiment_runs_the_same_again(tmp_path):

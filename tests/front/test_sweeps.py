@@ -7,9 +7,9 @@ from processes import run_midstride
 from scipy import stats
 
 import midstride
+from midstride.arguments import parse_lists
 from midstride.intervals import Estimate, half_width
 from midstride.runtime.errors import BadInput
-from midstride.targets import parse_lists
 
 GRID = {"world": {"kind": "grid", "map": ["XS..G"]}, "agent": {"kind": "sarsa"}, "run": {"episodes": 10}}
 HERE = {"jobs": 1, "quiet": True}

@@ -1,0 +1,43 @@
+"""Names as people type them: letter case, dashes and underscores do not matter."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+from midstride.runtime.errors import BadInput
+
+Value = TypeVar("Value")
+
+
+def word(typed: str) -> str:
+    """A kind or another choice, such as `q-learning`."""
+    return typed.strip().lower().replace("_", "-")
+
+
+def key(typed: str) -> str:
+    """A table or a key, such as `step_size`."""
+    return typed.strip().lower().replace("-", "_")
+
+
+def dotted_key(typed: str) -> str:
+    """Below a table's own keys come the user's names, which are kept: `world.options.maxSpeed`."""
+    return ".".join(key(part) if depth < 2 else part.strip() for depth, part in enumerate(typed.split(".")))
+
+
+def respelled(table: Mapping[str, Value], spell: Callable[[str], str]) -> dict[str, Value]:
+    copy = {spell(str(name)): value for name, value in table.items()}
+    if len(copy) < len(table):
+        raise BadInput(f"One of {', '.join(table)} is given twice, in different spellings. Keep one.")
+    return copy
+
+
+def guess(wrong: str, known: Iterable[str]) -> str:
+    """A question that names what was probably meant, or nothing."""
+    by_word = {word(name): name for name in known}
+    close = difflib.get_close_matches(word(wrong)[:100], by_word, 1, 0.65)
+    return f"Did you mean {by_word[close[0]]!r}?" if close else ""
+
+
+def advice(wrong: str, known: Iterable[str]) -> str:
+    names = list(known)
+    return guess(wrong, names) or f"Use one of: {', '.join(names)}."
