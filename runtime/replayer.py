@@ -70,6 +70,8 @@ class Replayer:
             for code, kind in enumerate(KINDS)
         }
         self._workers: dict[tuple[str, int], _Worker] = {}
+        self._newest: dict[str, _Worker] = {}
+        self._past_calls: set[tuple[str, int]] = set()
         self._mail: dict[tuple[str, str, int, int], dict[int, Any]] = defaultdict(dict)
         """By taker, sender, incarnation and kind; then by number."""
         findings.unbroken = False
@@ -79,6 +81,10 @@ class Replayer:
         self.findings.recorded += len(tape.get("commands", {}).get("number", ()))
         if "no_keyframe" in tape:
             self.findings.no_keyframes.append(f"The {name} has no keyframe, since {tape['no_keyframe']}.")
+        if tape.get("steps_only"):
+            if (name, incarnation) in self._past_calls:
+                return
+            self._past_calls.add((name, incarnation))  # others' last calls may still need this tape's observations
         for number, observation in _messages(tape.get("observations"), Observation):
             self.post(name, incarnation, KINDS.index(Observation), number, observation)
         tape["kept"] = {
@@ -91,7 +97,7 @@ class Replayer:
                 self.post(name, incarnation, code, number, message)
         if any(not is_source(self.plan, node) for node in self.plan.on(name)):
             if (name, incarnation) not in self._workers:
-                self._workers[name, incarnation] = _Worker(self, name, incarnation)
+                self._workers[name, incarnation] = self._newest[name] = _Worker(self, name, incarnation)
             self._workers[name, incarnation].tapes.append((world_ns, tape))
         self._settle(_MOST_BEHIND)
 
@@ -102,7 +108,7 @@ class Replayer:
         for taker in self.takers[code]:
             box = self._mail[taker, sender, incarnation, code]
             box[number] = message
-            if len(box) > _MOST_UNCLAIMED and not any(w.alive and w.name == taker for w in self._workers.values()):
+            if len(box) > _MOST_UNCLAIMED and not (taker in self._newest and self._newest[taker].alive):
                 del box[next(iter(box))]
 
     def collect(self, taker: str, sender: str, incarnation: int, code: int, number: int) -> Any:

@@ -1,6 +1,7 @@
 """A replay gives the run's commands and weights, or says where it cannot."""
 
 import json
+import tracemalloc
 
 import pytest
 import toys
@@ -166,3 +167,12 @@ def test_a_folder_with_no_recording_is_refused(tmp_path):
     with pytest.raises(BadInput, match="has no recording"):
         midstride.replay(tmp_path)
     assert "Is it learning?" in (tmp_path / "report.html").read_text()
+
+
+def test_steps_that_cannot_be_replayed_are_not_held_in_memory(tmp_path):
+    toys.play(None, wanderer("recorded:Noisy"), steps=12_000, out=tmp_path)  # 12 MB of readings
+    tracemalloc.start()
+    replayed = midstride.replay(tmp_path)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert replayed.ok and replayed.recorded_commands > 12_000 and peak_bytes < 8e6
