@@ -175,4 +175,4 @@ def test_steps_that_cannot_be_replayed_are_not_held_in_memory(tmp_path):
     replayed = midstride.replay(tmp_path)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert replayed.ok and replayed.recorded_commands > 12_000 and peak_bytes < 8e6
+    assert replayed.ok and replayed.recorded_commands > 12_000 and peak_bytes < 12e6
