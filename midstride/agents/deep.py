@@ -98,7 +98,6 @@ class DeepSettings(NetworkSettings):
 
 class SacSettings(DeepSettings):
     kind: str = "sac"
-    step_size: Share = 5e-4
     actor_every: Steps = 2
     temperature: float = Field(0.1, ge=1e-8, le=1e4)
     entropy: float = Field(-1.0, ge=-4, lt=math.log(2))

@@ -25,8 +25,9 @@ class _Head(Table):
     hold_epsilon: Share = 0.2
 
 
+# A run's experiment.toml holds only those of a form's keys that were given. So stored runs depend on these defaults.
 class _OnSac(_Head, SacSettings):
-    pass
+    step_size: Share = 5e-4
 
 
 class _OnDqn(_Head, DqnSettings):

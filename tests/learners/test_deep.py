@@ -192,6 +192,21 @@ def test_temporl_takes_its_form_and_defaults_from_the_problem():
 
 
 @pytest.mark.parametrize(
+    ("space", "own"),
+    [
+        (UNIT, {"step_size": 5e-4, "updates_per_step": 20, "n_step": 1, "actor_every": 2, "temperature": 0.1}),
+        (THREE, {"step_size": 1e-3, "updates_per_step": 4, "n_step": 3, "epsilon": 0.05, "epsilon_steps": 1000}),
+    ],
+)
+def test_temporl_keeps_the_defaults_that_stored_runs_leave_unsaid(space, own):
+    shared = {"hidden": (64, 64), "layer_norm": True, "batch": 100, "warmup": 100, "target_rate": 0.02}
+    agents = [build(TemporlSettings(**keys), space) for keys in ({}, own | shared)]
+    for agent in agents:
+        slide(agent, space, 110)
+    assert sha256(agents[0].learner.save()) == sha256(agents[1].learner.save())
+
+
+@pytest.mark.parametrize(
     ("settings", "space", "problem", "message"),
     [
         (SacSettings(), THREE, {}, 'kind = "dqn"'),
