@@ -20,7 +20,7 @@ import numpy as np
 from turns import command
 
 from midstride.deploy.local import embedded_ray, with_descendants
-from midstride.runtime.cores import IO_RANK, Cores, claim_cores, pin, take_role
+from midstride.runtime.cores import Cores, claim_cores, pin, take_io_role, take_role
 
 FRAME = bytes(80)  # about the size of Pendulum's messages
 WARM_TRIPS = 300
@@ -32,7 +32,7 @@ def take_place(hop, cores, real_time=True):
     role, rank = HOPS[hop]
     pin(os.getpid(), frozenset({cores.control}))
     gc.disable()
-    if real_time and "real-time" in take_role(role, cores, rank + IO_RANK[role]):
+    if real_time and "real-time" in take_io_role(role, cores, rank):
         for thread in Path("/proc/self/task").iterdir():
             with suppress(ProcessLookupError):
                 os.sched_setscheduler(int(thread.name), os.SCHED_FIFO, os.sched_getparam(0))

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 
 from midstride.deploy.placement import Needs
 from midstride.deploy.steward import Site
-from midstride.runtime.cores import IO_RANK, Role, pin, take_role
+from midstride.runtime.cores import Role, pin, take_io_role, take_role
 from midstride.runtime.durations import Nanos
 from midstride.runtime.network import Attachment, Endpoint
 from midstride.runtime.node import Inheritance, Plan
 from midstride.runtime.wall import WallLoop
+
+_YOUNG_OBJECTS = 5000  # more than wait to be taped, so that only real garbage sets off a collection
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Posting:
 
     role: Role
     rank: int = 0
-    spin_ns: Nanos = 0
+    period_ns: Nanos = 0
+    """Of the ticks that it keeps, if any."""
     needs: Needs = field(default_factory=Needs)
 
 
@@ -52,17 +55,20 @@ class Resident:
         site, endpoints = self._site, list[Endpoint]()
         # Ray runs no clean-up when the driver or the raylet dies, so the loop watches for that itself.
         self._lifelines = [os.pidfd_open(pid) for pid in (site.steward_pid, os.getppid())]
-        self._spin_ns = posting.spin_ns
+        if posting.role == "restless" and site.cores.control is None:
+            posting = replace(posting, role="world")
+        self._posting = posting
         attachment = attachment and replace(attachment, announce=endpoints.append)
         self._loop = WallLoop(name, plan, roster, site.sockets, attachment)
         sys.stdout = sys.stderr = self._loop.worker.printed
         self._loop.worker.start(given)
         gc.collect()
         gc.freeze()  # later collections see only what the loop itself has made, and take microseconds
+        gc.set_threshold(_YOUNG_OBJECTS)
         pin(os.getpid(), site.cores.others)
-        take_role(posting.role, site.cores, posting.rank + IO_RANK[posting.role])  # inherited by the I/O thread
+        take_io_role(posting.role, site.cores, posting.rank)  # inherited by the I/O thread
         self._loop.link()
         return take_role(posting.role, site.cores, posting.rank), next(iter(endpoints), None)
 
     def serve(self) -> None:
-        self._loop.serve(self._spin_ns, self._lifelines)
+        self._loop.serve(self._posting.period_ns, self._lifelines, restless=self._posting.role == "restless")

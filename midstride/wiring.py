@@ -19,13 +19,14 @@ from midstride.learners.learning import Learning
 from midstride.preparation import Setup
 from midstride.rehearsal import rehearse, rehearse_perception
 from midstride.runtime.arrays import Weights
-from midstride.runtime.durations import MICROSECOND, MILLISECOND, SECOND, nanos
+from midstride.runtime.durations import MILLISECOND, SECOND, nanos
 from midstride.runtime.messages import ACTIVATIONS, QUEUE_LENGTH, SHARES, Command, Observation, State, WeightsWanted
 from midstride.runtime.node import Context, Inheritance, Node, Placed, Plan
 
 _BEAT_NS = 250 * MILLISECOND
 _QUEUE_BYTES = 64 * 2**20  # a transition holds two states of float32
 _RESENDING_NS = SECOND  # a beat from another host may need several tries
+_RESTLESS_BELOW_S = 500e-6  # one sleep in a hundred ends over 50 µs late, so at such periods an inline world takes none
 _CHOOSE_S, _TRAIN_S = 10e-6, 100e-6  # charged on the virtual clock for an agent that declares no costs
 
 
@@ -90,7 +91,7 @@ class Wiring:
                 cost_s = setup.perceive_s * ("perception" in nodes) + sum(s for name, s in layers_s if name in nodes)
             searches = "actor" in nodes and setup.experiment.agent.kind == "mcts"
             if "world" in nodes:
-                postings[worker] = Posting("world", spin_ns=min(60 * MICROSECOND, nanos(period_s / 8)))
+                postings[worker] = Posting("world", period_ns=nanos(period_s))
             elif list(nodes) == ["learner"]:
                 postings[worker] = Posting("background")
             elif "learner" in nodes or searches or cost_s > max(period_s / 4, 200e-6):
@@ -100,6 +101,10 @@ class Wiring:
         stages = {plan.nodes[name].worker for name in stage_names(setup.pipeline)}
         wide = [worker for worker in stages if postings[worker].role == "heavy"]
         postings |= dict.fromkeys(wide, Posting("wide", rank=len(wide)))
+        if period_s < _RESTLESS_BELOW_S and not any(it.role in ("control", "wide") for it in postings.values()):
+            world = plan.nodes["world"].worker
+            if "actor" in plan.on(world):
+                postings[world] = replace(postings[world], role="restless")
         needs = needs_of(setup)
         return {worker: replace(it, needs=needs.get(worker, it.needs)) for worker, it in postings.items()}
 

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-Role = Literal["world", "control", "heavy", "wide", "background"]
+Role = Literal["world", "restless", "control", "heavy", "wide", "background"]
 _REAL_TIME_PRIORITY = {"world": 40, "control": 20}
-IO_RANK = {"world": -1, "control": 5, "heavy": 0, "wide": 0, "background": 0}
-"""Of a worker's I/O thread, relative to its loop. The world's goes second, which saves two switches a cycle."""
-_NICENESS = {"world": 0, "control": 3, "heavy": 3, "wide": 3, "background": 15}
+_IO_RANK = {"world": -1, "control": 5}  # the world's I/O thread goes second, which saves two switches a cycle
+_NICENESS = {"world": 0, "restless": -20, "control": 3, "heavy": 3, "wide": 3, "background": 15}
 
 
 @dataclass(frozen=True)
@@ -49,25 +48,35 @@ def pin(pid: int, cores: frozenset[int]) -> None:
                 os.sched_setaffinity(int(thread.name), cores)
 
 
+def take_io_role(role: Role, cores: Cores, rank: int = 0) -> str:
+    """As `take_role`, for the I/O thread of a worker of this role and rank."""
+    if role == "restless":
+        cores = Cores(None, cores.others)
+    return take_role(role, cores, rank + _IO_RANK.get(role, 0))
+
+
 def take_role(role: Role, cores: Cores, rank: int = 0) -> str:
     """Give the calling thread, and those it starts, its core and priority. Says what was granted.
 
     A higher `rank` goes first within a role. Only the world is real-time without a core set aside: elsewhere a
     spinning policy would starve the supervisor that has to replace it. The `rank` of a pipeline's wide stages is
     how many workers they take: if those outnumber the other cores, they also use the world's, beneath it.
+    A restless world has the core to itself and never sleeps. At real-time priority, the kernel would pause it.
     """
-    on_control_core = cores.control is not None and role in _REAL_TIME_PRIORITY
+    on_control_core = cores.control is not None and role in ("world", "restless", "control")
     mine = {cores.control} if cores.control is not None and on_control_core else cores.others
     if role == "wide" and rank > len(mine) and cores.control is not None:
         mine = mine | {cores.control}
     os.sched_setaffinity(0, mine)
     where = f"core{'s' * (len(mine) > 1)} {','.join(map(str, sorted(mine)))}"
-    if on_control_core or role == "world":
+    if role == "world" or (role == "control" and on_control_core):
         priority = _REAL_TIME_PRIORITY[role] + rank
         with suppress(PermissionError):
             os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
             return f"{where}, real-time priority {priority}"
-    os.setpriority(os.PRIO_PROCESS, 0, max(_NICENESS[role], os.getpriority(os.PRIO_PROCESS, 0)))
+    floor = -20 if role == "restless" else os.getpriority(os.PRIO_PROCESS, 0)
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, max(_NICENESS[role], floor))
     Path("/proc/self/timerslack_ns").write_text("1")
     return f"{where}, nice {os.getpriority(os.PRIO_PROCESS, 0)}"
 

@@ -5,7 +5,8 @@ naming each input by its sender and number, and in full only what a replay canno
 """
 
 import socket
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from operator import attrgetter
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from midstride.runtime.arrays import sha256
-from midstride.runtime.durations import MILLISECOND, Nanos
+from midstride.runtime.durations import MILLISECOND, NEVER, Nanos
 from midstride.runtime.frames import Codec
 from midstride.runtime.keyframes import Unkeepable, fixtures, freeze
 from midstride.runtime.messages import TOPICS, Checkpoint, Command, Envelope, Observation, Orders, Tape
@@ -31,7 +32,8 @@ TAG_BITS = KEYFRAME_BITS = 44
 _KIND_CODES = {kind: code for code, kind in enumerate(KINDS)}
 _UNTAPED = frozenset(kind for kind, topic in TOPICS.items() if topic.supervisory)
 _FORM = attrgetter("dtype", "shape")
-_SHORTEST_NS = 10 * MILLISECOND
+SHORTEST_NS, _LONGEST_PACKING_NS = 10 * MILLISECOND, 50 * MILLISECOND
+_PIECE, _MOST_CALLS = 16, 160  # a piece takes about 10 µs
 
 
 def node_names(plan: Plan) -> list[str]:
@@ -68,15 +70,18 @@ class Taper:
         self.keyframe = 0
         self.replayable = True
         """False once only observations and commands are kept."""
-        self.stopping = False
+        self.due_ns = 0 if plan.taping.batch_bytes else NEVER
+        """When `advance` next cuts a tape, at the latest."""
         tables = (("observations", Observation), ("commands", Command))
         self._step_kinds: list[tuple[str, Any]] = [table for table in tables if table[1] in plan.outputs(worker)]
         self.has_steps = bool(self._step_kinds)
-        self._worker, self._incarnation, self._plan, self._now = worker, incarnation, plan, now
+        self._worker, self._plan, self._now = worker, plan, now
+        self._header = {"worker": worker, "incarnation": incarnation, "host": socket.gethostname()}
         self._taping, self._codec = plan.taping, Codec()
         self._senders = {name: index for index, name in enumerate(sender_names(plan))}
         self._owners: dict[Handler, int] = {}
-        self._interval_ns, self._batch, self._cycle_ns = _SHORTEST_NS, 0, 0
+        self._interval_ns, self._batch, self._cut_ns = SHORTEST_NS, 0, 0
+        self._packing: Iterator[Tape | None] | None = None
         self._opening: dict[str, Any] = {}
         self._inherited: list[Any] = []
         self._tagged: set[int] = set()
@@ -121,87 +126,124 @@ class Taper:
         except (Unkeepable, RecursionError) as error:
             self._opening["no_keyframe"] = str(error)
 
-    def due_ns(self) -> Nanos:
-        """When to pack next: a little after a cycle, so that the work is done before the next one."""
-        wait_ns, period_ns = _SHORTEST_NS if self.stopping else self._interval_ns, self._taping.period_ns
-        due_ns = self._now() + wait_ns
-        return due_ns - (due_ns - self._cycle_ns - period_ns // 4) % period_ns * (period_ns < wait_ns)
+    def advance(self) -> Tape | None:
+        """Pack for a small part of a period, and give the tape if that finishes one. All at once would miss ticks."""
+        now_ns = self._now()
+        if not self._packing:
+            if now_ns < self.due_ns and len(self.calls) < 5 * _MOST_CALLS:
+                return None
+            self._packing = self._cut(())
+        behind = now_ns - self._cut_ns > _LONGEST_PACKING_NS
+        return self._pack_until(NEVER if behind else now_ns + self._taping.period_ns // 8)
 
-    def pack(self, checkpoints: Sequence[Checkpoint] = ()) -> Tape | None:
-        """All since the last tape, or None if there is nothing of note. `checkpoints` were made meanwhile."""
+    def pack(self, checkpoints: Sequence[Checkpoint] = ()) -> list[Tape]:
+        """All that has yet to be sent, if there is anything of note. `checkpoints` were made meanwhile."""
+        begun = self._pack_until(NEVER)
+        self._packing = self._cut(checkpoints)
+        return list(filter(None, (begun, self._pack_until(NEVER))))
+
+    def _pack_until(self, end_ns: Nanos) -> Tape | None:
+        for tape in self._packing or ():
+            if tape or self._now() >= end_ns:
+                self._packing = None if tape else self._packing
+                return tape
+        self._packing = None
+        return None
+
+    def _cut(self, checkpoints: Sequence[Checkpoint]) -> Iterator[Tape | None]:
+        """Take all since the last cut. What this gives works in short pieces, and ends with the tape."""
+        contents, self._opening, self._cut_ns = self._opening, {}, self._now()
+        taken = self.calls.copy(), self.times.copy(), self.sent.copy()
+        for entries in (self.calls, self.times, self.sent):
+            entries.clear()
+        return self._pieces(contents, *taken, checkpoints)
+
+    def _pieces(
+        self,
+        contents: dict[str, Any],
+        calls: list[Any],
+        times: list[Nanos],
+        sent: list[Envelope],
+        checkpoints: Sequence[Checkpoint],
+    ) -> Iterator[Tape | None]:
         kept: list[Envelope] = []
-        contents = self._opening | self._pack_sent(kept) | self._pack_calls(kept)
+        yield from self._pack_sent(sent, contents, kept)
+        yield from self._pack_calls(calls, times, contents, kept)
         if checkpoints and self.replayable:
             contents["weights_sha256"] = [sha256(checkpoint.weights) for checkpoint in checkpoints]
-        self.calls.clear()
-        self.times.clear()
-        self.sent.clear()
         size, tape = 1, None
         if contents:
             contents["kept"] = [(_KIND_CODES[type(envelope[4])], self._codec.encode(envelope)) for envelope in kept]
-            header = {"worker": self._worker, "incarnation": self._incarnation, "batch": self._batch}
             last = {} if self.replayable else {"steps_only": True}
-            tape = Tape(self._worker, pack(header | {"host": socket.gethostname()} | contents | last))
-            self._opening, self._batch, size = {}, self._batch + 1, len(tape.contents)
+            tape = Tape(self._worker, pack(self._header | {"batch": self._batch} | contents | last))
+            self._batch, size = self._batch + 1, len(tape.contents)
+            yield None
         wanted_ns = min(self._interval_ns * (self._taping.batch_bytes or 0) // size, 2 * self._interval_ns)
-        self._interval_ns = max(_SHORTEST_NS, min(wanted_ns, self._plan.beat_ns))
+        self._interval_ns = max(SHORTEST_NS, min(wanted_ns, self._plan.beat_ns))
+        self.due_ns = self._cut_ns + self._interval_ns if self._taping.batch_bytes else NEVER
         self.replayable &= self._now() < self._taping.calls_until_ns
-        return tape
+        yield tape
 
-    def _pack_calls(self, kept: list[Envelope]) -> dict[str, Any]:
-        rows: list[int] = []
-        owners, senders, calls, floor = self._owners, self._senders, iter(self.calls), self.keyframe << KEYFRAME_BITS
-        for handler, source, began_ns, ended_ns, told in zip(calls, calls, calls, calls, calls, strict=True):
-            if type(source) is int:
-                rows += (source >> TAG_BITS, -1, 0, 0, source % 2**TAG_BITS, 0, 0, began_ns, ended_ns, told)
-                continue
-            sender, incarnation, number, sent_ns, message = source
-            node, kind, read_ns = owners.get(handler, 0), type(message), getattr(message, "read_ns", 0)
-            rows += (
-                node,
-                _KIND_CODES[kind],
-                senders[sender],
-                incarnation,
-                number,
-                sent_ns,
-                read_ns,
-                began_ns,
-                ended_ns,
-                told,
-            )
-            if read_ns:
-                self._cycle_ns = began_ns
-            if (number < floor or kind is Orders) and node in self._tagged:  # sent before its sender's keyframe
-                kept.append(source)
-        if not any(rows[:: len(CALL_COLUMNS)]):
-            return {}
-        return {"calls": _table(rows, CALL_COLUMNS), "times": np.array(self.times, np.int64)}
+    def _pack_calls(
+        self, calls: list[Any], times: list[Nanos], contents: dict[str, Any], kept: list[Envelope]
+    ) -> Iterator[None]:
+        owners, senders, floor = self._owners, self._senders, self.keyframe << KEYFRAME_BITS
+        table = array("q")
+        for piece in _consume(calls, 5 * _PIECE):
+            rows: list[int] = []
+            each = iter(piece)
+            for handler, source, began_ns, ended_ns, told in zip(each, each, each, each, each, strict=True):
+                if type(source) is int:
+                    rows += (source >> TAG_BITS, -1, 0, 0, source % 2**TAG_BITS, 0, 0, began_ns, ended_ns, told)
+                    continue
+                sender, incarnation, number, sent_ns, message = source
+                node, kind, read_ns = owners.get(handler, 0), type(message), getattr(message, "read_ns", 0)
+                rows += (node, _KIND_CODES[kind], senders[sender], incarnation, number)
+                rows += (sent_ns, read_ns, began_ns, ended_ns, told)
+                if (number < floor or kind is Orders) and node in self._tagged:  # sent before its sender's keyframe
+                    kept.append(source)
+            table.fromlist(rows)
+            yield
+        if any(table[:: len(CALL_COLUMNS)]):
+            contents |= {"calls": _table(table, CALL_COLUMNS), "times": np.array(times, np.int64)}
+            yield
 
-    def _pack_sent(self, kept: list[Envelope]) -> dict[str, Any]:
-        contents: dict[str, Any] = {}
-        sent = (
-            [envelope for envelope in self.sent if type(envelope[4]) not in _UNTAPED] if self.replayable else self.sent
-        )
+    def _pack_sent(self, sent: list[Envelope], contents: dict[str, Any], kept: list[Envelope]) -> Iterator[None]:
         if self._inherited:
             inherited, self._inherited = set(map(id, self._inherited)), []
-            kept += [envelope for envelope in sent if id(envelope[4]) in inherited]
+            kept += [it for it in sent if id(it[4]) in inherited and type(it[4]) not in _UNTAPED]
             sent = [envelope for envelope in sent if id(envelope[4]) not in inherited]
         for name, kind in self._step_kinds:
             if envelopes := [envelope for envelope in sent if type(envelope[4]) is kind]:
                 _, _, numbers, _, messages = zip(*envelopes, strict=True)
-                columns = zip(("number", *kind._fields), (numbers, *zip(*messages, strict=True)), strict=True)
-                contents[name] = {field: _column(values) for field, values in columns}
-        if sent and self.replayable:
+                contents[name], columns = {}, (numbers, *zip(*messages, strict=True))
+                for field, values in zip(("number", *kind._fields), columns, strict=True):
+                    yield
+                    contents[name][field] = _column(values)
+        table = array("q")
+        for piece in _consume(sent, 2 * _PIECE) if self.replayable else ():
+            yield
             rows: list[int] = []
-            for _, _, number, sent_ns, message in sent:
-                rows += (_KIND_CODES[type(message)], number, sent_ns, getattr(message, "read_ns", 0))
-            contents["sends"] = _table(rows, SEND_COLUMNS)
-        return contents
+            for _, _, number, sent_ns, message in piece:
+                if type(message) not in _UNTAPED:
+                    rows += (_KIND_CODES[type(message)], number, sent_ns, getattr(message, "read_ns", 0))
+            table.fromlist(rows)
+        if table:
+            contents["sends"] = _table(table, SEND_COLUMNS)
+            yield
 
 
-def _table(rows: list[int], columns: Sequence[str]) -> Any:
+def _consume(entries: list[Any], size: int) -> Iterator[list[Any]]:
+    """Piece by piece, since freeing thousands of messages also takes its time."""
+    entries.reverse()
+    while entries:
+        yield entries[: -size - 1 : -1]
+        del entries[-size:]
+
+
+def _table(rows: "array[int]", columns: Sequence[str]) -> Any:
     """A line for each column, as differences from the value before, which compress several times better."""
-    table = np.array(rows, np.int64).reshape(-1, len(columns)).T
+    table = np.frombuffer(rows, np.int64).reshape(-1, len(columns)).T
     table[:, 1:] -= table[:, :-1]
     return table
 

@@ -1,16 +1,21 @@
 """The wall driver: one worker's loop on the real clock, linked to the others by ZeroMQ."""
 
-from collections.abc import Mapping, Sequence
+import select
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
-from select import select
 from time import monotonic_ns
 
-from midstride.runtime.durations import SECOND, Nanos
+from midstride.runtime.alarm import Alarm
+from midstride.runtime.durations import MICROSECOND, NEVER, Nanos
 from midstride.runtime.links import Inlet, Links
 from midstride.runtime.messages import TOPICS, Envelope, Topic
 from midstride.runtime.network import LISTINGS, Attachment, Member
 from midstride.runtime.node import Plan
 from midstride.runtime.worker import Worker
+
+_SPIN_NS = 60 * MICROSECOND
+_EVENTS = 16  # from one wait
 
 
 class WallLoop:
@@ -40,36 +45,43 @@ class WallLoop:
         for waiting in early:
             self._transmit(*waiting)
 
-    def serve(self, spin_ns: Nanos = 0, lifelines: Sequence[int] = ()) -> None:
+    def serve(self, period_ns: Nanos = 0, lifelines: Sequence[int] = (), restless: bool = False) -> None:
         """Run until the worker stops, or one of the `lifelines` descriptors becomes readable.
 
-        The last `spin_ns` before a timer are polled away, since a sleep ends late.
+        A worker that keeps a period polls the last moments before each timer away, since a sleep ends late. A
+        `restless` one polls all the time.
         """
+        with ExitStack() as stack:
+            stack.callback(self._links.close, linger_ms=1000)
+            stack.callback(self.worker.close)
+            alarm, waiting = stack.enter_context(closing(Alarm(period_ns))), stack.enter_context(select.epoll())
+            for descriptor in (*lifelines, alarm.descriptor, *(inlet.descriptor for inlet in self._links.inlets)):
+                waiting.register(descriptor, select.EPOLLIN)
+            self._turn(waiting.poll, alarm, NEVER if restless else min(_SPIN_NS, period_ns // 8))
+
+    def _turn(self, wait: Callable[[int, int], list[tuple[int, int]]], alarm: Alarm, spin_ns: Nanos) -> None:
         worker, work, receive = self.worker, self.worker.work, self._receive
         inlets = {inlet.descriptor: inlet for inlet in self._links.inlets}
-        descriptors = [*lifelines, *inlets]
         taken = list(self._links.inlets)
-        try:
-            while not worker.stopped:
-                due = work()
-                if worker.stopped:
-                    return
-                if taken:
-                    taken = list(filter(Inlet.has_more, taken))
-                wait_ns = due - spin_ns - monotonic_ns()
-                wait_s = 0.0 if taken or wait_ns < 0 else wait_ns / SECOND if wait_ns < SECOND else 1.0
-                for descriptor in select(descriptors, (), (), wait_s)[0]:
-                    if (inlet := inlets.get(descriptor)) is None:
-                        return
+        while not worker.stopped:
+            wake_ns = work() - spin_ns
+            if worker.stopped:
+                return
+            if taken:
+                taken = list(filter(Inlet.has_more, taken))
+            sleeps = not taken and wake_ns > monotonic_ns()
+            if sleeps and wake_ns != alarm.due_ns:
+                alarm.set(wake_ns)
+            for descriptor, _ in wait(-sleeps, _EVENTS):
+                if inlet := inlets.get(descriptor):
                     if inlet not in taken:
                         taken.append(inlet)
-                for inlet in taken:
-                    inlet.take(receive)
-        finally:
-            try:
-                worker.close()
-            finally:
-                self._links.close(linger_ms=1000)
+                elif descriptor == alarm.descriptor:
+                    alarm.hear()
+                else:
+                    return
+            for inlet in taken:
+                inlet.take(receive)
 
     def _transmit(self, workers: list[str], topic: Topic, envelope: Envelope | bytes) -> None:
         if self._early is not None:

@@ -12,9 +12,9 @@ from midstride.runtime.durations import NEVER, Nanos
 from midstride.runtime.errors import NeedsRestart, explain
 from midstride.runtime.faults import Saboteur
 from midstride.runtime.frames import Codec, Malformed
-from midstride.runtime.messages import TOPICS, Beat, Checkpoint, Envelope, Failure, Orders, Topic
+from midstride.runtime.messages import TOPICS, Beat, Checkpoint, Envelope, Failure, Observation, Orders, Topic
 from midstride.runtime.node import DRIVER, Context, Handler, Inheritance, Node, Plan, Transmit
-from midstride.runtime.taping import KEYFRAME_BITS, TAG_BITS, Taper, is_source, node_names
+from midstride.runtime.taping import KEYFRAME_BITS, SHORTEST_NS, TAG_BITS, Taper, is_source, node_names
 
 _QUEUED_PER_ROUND = 32
 _MOST_PRINTED = 2**16
@@ -63,13 +63,15 @@ class Worker:
         self._calls = self._taper.calls if self._taper else None
         self._sent = self._taper.sent if self._taper else None
         self._times = self._taper.times if self._taper else []
-        self._tape_due_ns = NEVER
+        self._advance = self._taper.advance if self._taper and self._taper.due_ns < NEVER else None
+        self._stopping = False
         self._handlers: dict[type, list[Handler]] = {kind: [] for kind in TOPICS}
         self._handlers[Orders].append(self._obey)  # the driver's worker obeys its own, for the roster
         self._routes = {
             kind: (self._handlers[kind], [worker for worker in plan.receivers(kind) if worker != name], topic)
             for kind, topic in TOPICS.items()
         }
+        self._awaits_commands = bool(self._routes[Observation][1]) and Observation in plan.outputs(name)
         self._saboteur = Saboteur(self._context("faults"), transmit)
 
     def start(self, inheritance: Inheritance) -> None:
@@ -85,8 +87,6 @@ class Worker:
                 self._taper.begin(self._nodes, contexts, restored, self._outbox)
                 if restored and not self._incarnation:  # the checkpoint will not last
                     self._take_keyframe(0)
-                if self._plan.taping and self._plan.taping.batch_bytes:
-                    self._tape_at(self._now())
             if self.name != DRIVER:
                 self._run(self._keep_beating, None)
         except Exception as error:
@@ -121,8 +121,10 @@ class Worker:
     def work(self) -> Nanos:
         """Run one round, and return when the next is due if nothing arrives."""
         run, handlers, queued, timers = self._run, self._handlers, self._queued, self._timers
+        newest = self._newest
+        cycle_over = bool(newest or queued)
         try:
-            if newest := self._newest:
+            if newest:
                 for kind, envelope in newest.items():
                     for handler in handlers[kind]:
                         run(handler, envelope[4], envelope)
@@ -137,8 +139,11 @@ class Worker:
             while timers and timers[0][0] <= now:
                 due, _, handler, tag = heappop(timers)
                 run(handler, due, tag)
+                cycle_over = not self._awaits_commands
             if self._idle:
                 run(*self._idle.popleft())
+            if self._advance and cycle_over and (tape := self._advance()):
+                run(self._send_tapes, [tape])
         except Exception as error:
             self._fail(error)
             return NEVER
@@ -216,18 +221,18 @@ class Worker:
     def _soon(self, handler: Handler, argument: Any = None) -> None:
         self._outbox.append((handler, argument, 0))
 
-    def _tape_at(self, due: Nanos) -> None:
-        self._tape_due_ns = due
-        self._at(due, self._keep_taping)
-
-    def _keep_taping(self, due: Nanos) -> None:
-        if self._taper and due == self._tape_due_ns:
-            self._send_tape(None)
-            self._tape_at(self._taper.due_ns())
+    def _keep_taping(self, _: Nanos) -> None:
+        """From the order to stop, so that nothing is left unsent at the order to leave."""
+        self._send_tape(None)
+        self._at(self._now() + SHORTEST_NS, self._keep_taping)
 
     def _send_tape(self, checkpoint: Checkpoint | None) -> None:
         assert self._taper
-        self._outbox += filter(None, [self._taper.pack([checkpoint] if checkpoint else []), checkpoint])
+        self._send_tapes([*self._taper.pack([checkpoint] if checkpoint else []), checkpoint])
+
+    def _send_tapes(self, messages: list[Any]) -> None:
+        assert self._taper
+        self._outbox += filter(None, messages)
         if not self._taper.replayable:
             self._calls = None
             self._sent = self._sent if self._taper.has_steps else None
@@ -262,14 +267,14 @@ class Worker:
             self._soon(self._send_tape)
         if orders.stop and not orders.leave and self.name != DRIVER:
             self._soon(self._beat)  # the run will end before the next is due, and its counts would be lost
-        if taper and orders.stop and not taper.stopping:
-            taper.stopping = True
-            self._tape_at(self._now())
+        if taper and orders.stop and not self._stopping:
+            self._stopping = True
+            self._at(self._now(), self._keep_taping)
 
     def _keep_beating(self, _: object) -> None:
         self._at(self._now() + self._plan.beat_ns, self._keep_beating)
         self._beat(None)
-        if self._taper and self._tape_due_ns == NEVER:
+        if self._taper and not self._now() - self._plan.beat_ns < self._taper.due_ns < NEVER:
             self._soon(self._send_tape)
 
     def _beat(self, _: object) -> None:
