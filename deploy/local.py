@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from midstride.deploy.janitor import janitor
+from midstride.deploy.lean import lean_node
 from midstride.runtime.files import scratch_folder
 
 _USER_HOME = "MIDSTRIDE_USER_HOME"
@@ -92,7 +93,7 @@ def embedded_ray(cpus: int) -> Iterator[list[psutil.Process]]:
             others = psutil.Process().children()
             started: list[psutil.Process] = []
             try:
-                with environment(node_environment(folder) | marked):
+                with environment(node_environment(folder) | marked), lean_node():
                     start_ray(
                         address="local",
                         num_cpus=cpus,

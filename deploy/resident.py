@@ -71,4 +71,7 @@ class Resident:
         return take_role(posting.role, site.cores, posting.rank), next(iter(endpoints), None)
 
     def serve(self) -> None:
-        self._loop.serve(self._posting.period_ns, self._lifelines, restless=self._posting.role == "restless")
+        try:
+            self._loop.serve(self._posting.period_ns, self._lifelines, restless=self._posting.role == "restless")
+        finally:
+            self._loop.close(linger_ms=1000)

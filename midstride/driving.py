@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -118,8 +118,9 @@ class Drive:
     def _on_wall_clock(self) -> None:
         """Supervising and writing have threads of their own, so neither waits for the terminal or the other."""
         supervisor = self._supervisor
-        with ray_host(self._plan, self.wiring.postings(self._plan)) as host:
+        with ExitStack() as outermost, ray_host(self._plan, self.wiring.postings(self._plan)) as host:
             loop = WallLoop(DRIVER, self._with_supervisor(host), supervisor.roster, host.sockets, host.attachment)
+            outermost.callback(loop.close)  # only once the workers have read the order to leave
             supervising = threading.Thread(target=self._supervise, args=(loop,), name="supervisor", daemon=True)
             supervising.start()
             threading.Thread(target=self._keep_writing, name="store", daemon=True).start()

@@ -154,9 +154,9 @@ class Links:
         return True
 
     def close(self, linger_ms: int = 0) -> None:
-        """The last report, or the last orders, get this long to leave."""
+        """The last reports get this long to leave."""
         for (_, topic), socket in self._outlets.items():
-            socket.close(linger_ms if topic in ("reports", "orders") else 0)
+            socket.close(linger_ms if topic in ("reports", "checkpoints") else 0)
         self._context.destroy(0)
 
     def _room(self, topic: Topic) -> int:

@@ -52,12 +52,16 @@ class WallLoop:
         `restless` one polls all the time.
         """
         with ExitStack() as stack:
-            stack.callback(self._links.close, linger_ms=1000)
             stack.callback(self.worker.close)
             alarm, waiting = stack.enter_context(closing(Alarm(period_ns))), stack.enter_context(select.epoll())
             for descriptor in (*lifelines, alarm.descriptor, *(inlet.descriptor for inlet in self._links.inlets)):
                 waiting.register(descriptor, select.EPOLLIN)
             self._turn(waiting.poll, alarm, NEVER if restless else min(_SPIN_NS, period_ns // 8))
+
+    def close(self, linger_ms: int = 0) -> None:
+        """After `serve`. A newest-wins message that has not been read yet is lost when its sender hangs up."""
+        if self._early is None:
+            self._links.close(linger_ms)
 
     def _turn(self, wait: Callable[[int, int], list[tuple[int, int]]], alarm: Alarm, spin_ns: Nanos) -> None:
         worker, work, receive = self.worker, self.worker.work, self._receive
