@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-full lint
+.PHONY: run test test-full lint bench
 
 run: .venv/run.stamp
 	$(BIN)/midstride run Pendulum-v1 --for 90s
@@ -18,6 +18,9 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+bench: .venv/bench.stamp .venv-peers/stamp
+	$(BIN)/python benchmarks/bench.py .venv-peers/bin/python $(PARTS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -31,4 +34,13 @@ $(BIN)/python:
 
 .venv/full.stamp: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet --editable '.[dev,mujoco]' torch==2.13.0 stable-baselines3
+	touch $@
+
+.venv/bench.stamp: .venv/run.stamp
+	$(BIN)/python -m pip install --quiet --editable '.[mujoco]'
+	touch $@
+
+.venv-peers/stamp: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
 	touch $@

@@ -32,12 +32,13 @@ def take_place(hop, cores, real_time=True):
     role, rank = HOPS[hop]
     pin(os.getpid(), frozenset({cores.control}))
     gc.disable()
-    if real_time and "real-time" in take_io_role(role, cores, rank):
+    if not real_time:
+        return
+    if "real-time" in take_io_role(role, cores, rank):
         for thread in Path("/proc/self/task").iterdir():
             with suppress(ProcessLookupError):
                 os.sched_setscheduler(int(thread.name), os.SCHED_FIFO, os.sched_getparam(0))
-    if real_time:
-        take_role(role, cores, rank)
+    take_role(role, cores, rank)
 
 
 def tick(round_trip, period_ns, seconds):
@@ -143,33 +144,33 @@ def ray_hops():
         yield ray, cores, [ray.remote(Hop).remote() for _ in range(2)]
 
 
-def ray_calls(period_ns, seconds, real_time, _):
+def ray_calls(period_ns, seconds, _):
     """Each actor calls the next, which is quicker than chaining references through the caller."""
     with ray_hops() as (ray, cores, others):
         world = ray.remote(max_concurrency=2)(RayWorld).remote()
         ring = [world, *others]
         ray.get([actor.link.remote(ring[(index + 1) % 3]) for index, actor in enumerate(ring)])
         ray.get(world.run.remote(period_ns, 0.01))  # so that all its threads exist
-        ray.get([actor.place.remote(hop, cores, real_time) for hop, actor in zip(HOPS, ring, strict=True)])
+        ray.get([actor.place.remote(hop, cores) for hop, actor in zip(HOPS, ring, strict=True)])
         return ray.get(world.run.remote(period_ns, seconds))
 
 
-def ray_compiled(period_ns, seconds, real_time, _):
+def ray_compiled(period_ns, seconds, _):
     with ray_hops() as (ray, cores, (perception, actor)):
         from ray.dag import InputNode
 
-        ray.get([perception.place.remote("perception", cores, real_time), actor.place.remote("actor", cores, real_time)])
+        ray.get([perception.place.remote("perception", cores, False), actor.place.remote("actor", cores, False)])
         with InputNode() as observation:
             graph = actor.relay.bind(perception.relay.bind(observation)).experimental_compile()
-        take_place("world", cores, real_time)
+        take_place("world", cores, real_time=False)
         return tick(lambda: graph.execute(FRAME).get(), period_ns, seconds)
 
 
-def dora_node(hop, control, others, period_ns, seconds, real_time):
+def dora_node(hop, control, others, period_ns, seconds):
     from dora import Node
 
     node = Node()
-    take_place(hop, Cores(control, frozenset(others)), real_time)
+    take_place(hop, Cores(control, frozenset(others)))
     if hop != "world":
         for event in node:
             if event["type"] == "INPUT":
@@ -181,12 +182,12 @@ def dora_node(hop, control, others, period_ns, seconds, real_time):
     )
 
 
-def dora(period_ns, seconds, real_time, _):
+def dora(period_ns, seconds, _):
     with tempfile.TemporaryDirectory() as folder, claim_cores() as cores, processes((saturate, cores)):
         nodes = []
         for hop, source in zip(HOPS, ("actor", "world", "perception"), strict=True):
             script = Path(folder, hop)
-            words = command(sys.executable, dora_node, hop, cores.control, [*cores.others], period_ns, seconds, real_time)
+            words = command(sys.executable, dora_node, hop, cores.control, [*cores.others], period_ns, seconds)
             script.write_text(f"#!/bin/sh\nexec {shlex.join(words)}\n")
             script.chmod(0o700)
             inputs = {"in": {"source": f"{source}/out", "queue_size": 1}}

@@ -1,75 +1,110 @@
-"""Time 10,000 Pendulum steps of plain SAC (64×64, batch 100, one update a step) on one core, against SBX.
+"""10,000 whole Pendulum steps of plain SAC on one core, beside RLtools and SBX."""
 
-Ours is a whole `midstride.run` on the virtual clock. Compiling is left out for all. Each run is a process of its own,
-and the contenders take turns. SBX needs an environment with `sbx-rl`:
-
-    python benchmarks/sac_speed.py PEERS/bin/python
-"""
-
-import argparse
-import json
 import os
 import statistics
-import subprocess
-import sys
+import tempfile
 import time
 
-STEPS, WARM_STEPS, LAST_EPISODES = 10_000, 400, 10
+import gymnasium
+import turns
+
+TITLE = "Plain SAC"
+STEPS, WARM_STEPS, SEEDS, EPISODES = 10_000, 400, 5, 50
 PLAIN = {"layer_norm": False, "updates_per_step": 1, "actor_every": 1, "target_rate": 0.005, "step_size": 1e-3}
+PLAIN |= {"hidden": [64, 64], "batch": 100, "n_step": 1}
+TORQUE = 2.0
+
+
+def greedy_return(policy):
+    env, total = gymnasium.make("Pendulum-v1"), 0.0
+    for seed in range(EPISODES):
+        observation, ended = env.reset(seed=1000 + seed)[0], False
+        while not ended:
+            observation, reward, _, ended, _ = env.step(policy(observation))
+            total += float(reward)
+    return total / EPISODES
 
 
 def ours(seed):
     import midstride
 
+    turns.use_one_core()
     keys = {f"agent.{key}": value for key, value in PLAIN.items()}
-    for steps in (WARM_STEPS, STEPS):
-        began = time.perf_counter()
-        result = midstride.run("Pendulum-v1", steps=steps, clock="virtual", seed=seed, out=False, set=keys, quiet=True)
-    assert result.summary["updates"] > 0.98 * STEPS
-    return time.perf_counter() - began, result.returns
+    options = {"steps": STEPS, "clock": "virtual", "seed": seed, "set": keys, "quiet": True}
+    with tempfile.TemporaryDirectory() as folder:
+        kept = midstride.run("Pendulum-v1", out=folder, **options).summary
+        policy = midstride.load_policy(midstride.export(folder))
+    began = time.perf_counter()
+    timed = midstride.run("Pendulum-v1", out=False, **options).summary
+    seconds = time.perf_counter() - began
+    assert timed["updates"] > 0.98 * STEPS and timed["weights_sha256"] == kept["weights_sha256"]
+    return seconds, greedy_return(policy)
 
 
-def sbx(seed, **batching):
+class UnitTorque(gymnasium.ActionWrapper):
+    """Quicker than Gymnasium's RescaleAction."""
+
+    def action(self, action):
+        return TORQUE * action
+
+
+def rltools(seed):
+    os.environ["RL_TOOLS_FORCE_MKL"] = "1"
+    from rltools import SAC
+
+    turns.use_one_core()
+
+    def make():
+        env = UnitTorque(gymnasium.make("Pendulum-v1", disable_env_checker=True))
+        env.reset(seed=seed)
+        return env
+
+    state = SAC(make, enable_evaluation=False, STEP_LIMIT=STEPS, interface_name="midstride_bench").State(seed)
+    began = time.perf_counter()
+    while not state.step():
+        pass
+    return time.perf_counter() - began, greedy_return(lambda observation: TORQUE * state.action(observation))
+
+
+def sbx(batched, seed):
+    turns.use_one_core()
     from sbx import SAC
 
     settings = {"learning_rate": 1e-3, "batch_size": 100, "policy_kwargs": {"net_arch": [64, 64]}}
-    model = SAC("MlpPolicy", "Pendulum-v1", seed=seed, **settings, **batching).learn(WARM_STEPS)
+    model = SAC("MlpPolicy", "Pendulum-v1", seed=seed, train_freq=batched, gradient_steps=batched, **settings)
+    model.learn(WARM_STEPS)
     began = time.perf_counter()
     model.learn(STEPS - WARM_STEPS, reset_num_timesteps=False)
-    return (time.perf_counter() - began) * STEPS / (STEPS - WARM_STEPS), [info["r"] for info in model.ep_info_buffer]
+    seconds = (time.perf_counter() - began) * STEPS / (STEPS - WARM_STEPS)
+    return seconds, greedy_return(lambda observation: model.predict(observation, deterministic=True)[0])
 
 
-CONTENDERS = {
-    "midstride": ours,
-    "sbx": sbx,
-    "sbx-batched": lambda seed: sbx(seed, train_freq=20, gradient_steps=20),
-}
+def measure(peers):
+    from midstride.progress import table
 
+    contenders = {
+        "midstride": (turns.OURS, ours),
+        "RLtools with MKL": (peers, rltools),
+        "SBX, 20 updates in a call": (peers, sbx, 20),
+        "SBX": (peers, sbx, 1),
+    }
+    runs = turns.take_turns(contenders, SEEDS)
+    seconds = {name: statistics.median(time_s for time_s, _ in each) for name, each in runs.items()}
+    rows = [
+        [
+            name,
+            f"{time_s:.2f} s",
+            f"{time_s / seconds['midstride']:.2f}x",
+            ", ".join(f"{it:.0f}" for _, it in runs[name]),
+        ]
+        for name, time_s in seconds.items()
+    ]
+    return f"""\
+{STEPS:,} whole steps of Gymnasium's Pendulum on one core: 64×64, batch 100, one update a step. Ours is a `midstride.run` on
+the virtual clock, through all four nodes. Nobody's compiling is timed, and nobody evaluates or writes files meanwhile.
+Times are medians of {SEEDS} seeds. Returns are means of {EPISODES} greedy episodes from the same starts.
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("python", help="the peers' interpreter")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:], default=list(CONTENDERS)[1:])
-    args = parser.parse_args()
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
-    env |= {"OMP_NUM_THREADS": "1"}
-    results = {name: [] for name in ["midstride", *args.peers]}
-    for seed in range(args.seeds):
-        for name, runs in results.items():
-            command = [sys.executable if name == "midstride" else args.python, __file__, "--one", name, str(seed)]
-            printed = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
-            runs.append(json.loads(printed.splitlines()[-1]))
-    medians = {name: statistics.median(seconds for seconds, _ in runs) for name, runs in results.items()}
-    for name, runs in results.items():
-        returns = ", ".join(f"{mean:.0f}" for _, mean in runs)
-        print(f"{name:12} {medians[name]:6.2f} s {medians[name] / medians['midstride']:5.1f}x   returns {returns}")
+{table(["", "Time", "Against ours", "Return, by seed"], rows)}
 
-
-if __name__ == "__main__":
-    if sys.argv[1:2] == ["--one"]:
-        seconds, returns = CONTENDERS[sys.argv[2]](int(sys.argv[3]))
-        print(json.dumps([seconds, statistics.fmean(returns[-LAST_EPISODES:])]))
-    else:
-        main()
+{turns.verdict("Speed against RLtools", seconds["RLtools with MKL"] / seconds["midstride"], least=1.5)}
+"""

@@ -3,6 +3,8 @@
 import os
 import tempfile
 import time
+from contextlib import nullcontext
+from pathlib import Path
 
 import psutil
 import turns
@@ -13,8 +15,7 @@ ROUNDS, SETTLED_S = 3, 8
 
 def since_launch_s():
     """This process's age. The kernel keeps its start in ticks since boot."""
-    with open("/proc/self/stat") as stat:  # noqa: PTH123
-        ticks = int(stat.read().rpartition(")")[2].split()[19])
+    ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
     return time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
 
 
@@ -24,9 +25,10 @@ def megabytes():
 
 
 def bare_ray(_):
-    from midstride.deploy.local import embedded_ray
+    from midstride.deploy import local
 
-    with embedded_ray(cpus=4):
+    local.lean_node = nullcontext  # Ray as `ray.init` starts it
+    with local.embedded_ray(cpus=4):
         import ray
 
         @ray.remote(num_cpus=0)
@@ -80,13 +82,13 @@ def measure(peers):
         ["midstride, first run ever", f"{first_s:.1f} s", ""],
     ]
     return f"""\
-A default Pendulum run, timed from the launch of Python to its first action. Bare Ray has the same settings, and is
+A default Pendulum run, timed from the launch of Python to its first action. Bare Ray has no dashboard, and is
 timed until four empty actors have answered. Memory is the proportional set size of all processes {SETTLED_S} s later, our
 spare worker included. Medians of {ROUNDS} rounds. The first run ever also compiles the kernels.
 
 {table(["", "To the first action", "Memory"], rows)}
 
-- {turns.verdict(f"Start within 1.5x of bare Ray, at {ours_s / bare_s:.2f}x", ours_s <= 1.5 * bare_s)}
-- {turns.verdict(f"Memory within 2x, at {ours_mb / bare_mb:.2f}x", ours_mb <= 2 * bare_mb)}
-- {turns.verdict("First run under 30 s", first_s < 30)}
+{turns.verdict("Start against bare Ray", ours_s / bare_s, most=1.5)}
+{turns.verdict("Memory against bare Ray", ours_mb / bare_mb, most=2)}
+{turns.verdict("The first run ever against 30 s", first_s / 30, most=1)}
 """
