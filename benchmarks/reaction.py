@@ -41,9 +41,10 @@ def measure(peers):
         return turns.verdict(f"{('p50', 'p99')[column]} against {name}", ratio, most=most)
 
     return f"""\
-World → perception → actor → world at 1 kHz, with the three processes on one core and the other core saturated. midstride
-steps Pendulum, runs SAC's policy, records everything and learns. The others only pass 80 bytes on. All get real-time
-priority where it is granted, except Ray's compiled graph, whose channels spin and then hang. Medians of {ROUNDS} rounds of {SECONDS} s.
+World → perception → actor → world at 1 kHz, with the three processes on one core and the other core saturated.
+midstride steps Pendulum, runs SAC's policy, records everything and learns. The others only pass 80 bytes on. All get
+real-time priority where it is granted, except Ray's compiled graph, whose channels spin and then hang. Medians of
+{ROUNDS} rounds of {SECONDS} s.
 
 {table(["", "p50", "p99", "On time"], rows)}
 

@@ -100,9 +100,10 @@ def measure(peers):
         for name, time_s in seconds.items()
     ]
     return f"""\
-{STEPS:,} whole steps of Gymnasium's Pendulum on one core: 64×64, batch 100, one update a step. Ours is a `midstride.run` on
-the virtual clock, through all four nodes. Nobody's compiling is timed, and nobody evaluates or writes files meanwhile.
-Times are medians of {SEEDS} seeds. Returns are means of {EPISODES} greedy episodes from the same starts.
+{STEPS:,} whole steps of Gymnasium's Pendulum on one core: 64×64, batch 100, one update a step. Ours is a
+`midstride.run` on the virtual clock, through all four nodes. Nobody's compiling is timed, and nobody evaluates or
+writes files meanwhile. Times are medians of {SEEDS} seeds. Returns are means of {EPISODES} greedy episodes from the
+same starts.
 
 {table(["", "Time", "Against ours", "Return, by seed"], rows)}
 

@@ -92,8 +92,9 @@ def measure(peers):
         name = "{0} inputs, {2}×{2}, batch {3}".format(*size)
         rows.append([name, *(f"{time_s * 1e6:,.0f} µs" for time_s in (floor_s, ours_s, sbx_s))])
     return f"""\
-One update of plain SAC with its sampling, on one core, at the best of {ROUNDS} rounds. SBX makes one or {IN_A_CALL} in a call, whichever
-is quicker. The floor is the update's multiply-adds at the best rate that any matrix product reached, {2 * rate / 1e9:.0f} GFLOP/s.
+One update of plain SAC with its sampling, on one core, at the best of {ROUNDS} rounds. SBX makes one or {IN_A_CALL} in
+a call, whichever is quicker. The floor is the update's multiply-adds at the best rate that any matrix product reached,
+{2 * rate / 1e9:.0f} GFLOP/s.
 
 {table(["", "Floor", "midstride", "SBX"], rows)}
 

@@ -82,8 +82,8 @@ def measure(peers):
         ["midstride, first run ever", f"{first_s:.1f} s", ""],
     ]
     return f"""\
-A default Pendulum run, timed from the launch of Python to its first action. Bare Ray has no dashboard, and is
-timed until four empty actors have answered. Memory is the proportional set size of all processes {SETTLED_S} s later, our
+A default Pendulum run, timed from the launch of Python to its first action. Bare Ray has no dashboard, and is timed
+until four empty actors have answered. Memory is the proportional set size of all processes {SETTLED_S} s later, our
 spare worker included. Medians of {ROUNDS} rounds. The first run ever also compiles the kernels.
 
 {table(["", "To the first action", "Memory"], rows)}

@@ -54,8 +54,8 @@ def measure(peers):
     ]
     settings = ", ".join(f"`{key}={value}`" for key, value in (DROQ | DROQ_NETWORKS).items())
     return f"""\
-Until the mean of the last three Pendulum episodes passes −300. midstride runs with its defaults on the wall clock, resets
-included. For the others the world waits, and each step counts as 50 ms. SB3 has its defaults. DroQ has
+Until the mean of the last three Pendulum episodes passes −300. midstride runs with its defaults on the wall clock,
+resets included. For the others the world waits, and each step counts as 50 ms. SB3 has its defaults. DroQ has
 {settings}.
 
 {table(["", "Median", "By seed"], rows)}

@@ -29,7 +29,7 @@ class Alarm:
 
     def set(self, due_ns: Nanos) -> None:
         self.due_ns = due_ns
-        self._times[2:] = divmod(due_ns, SECOND)
+        self._times[2], self._times[3] = divmod(due_ns, SECOND)
         self._set(self.descriptor, _ABSOLUTE, self._times, None)
 
     def hear(self) -> None:
