@@ -61,9 +61,10 @@ def chart(values: Sequence[float], width: int) -> list[str]:
     heights = [1 + round((mean - low) / (high - low or 1) * (8 * _CHART_ROWS - 1)) for mean in means]
     labels = {_CHART_ROWS - 1: f"{high:.4g}", 0: f"{low:.4g}"}
     stretch = max(1, min(8, width // columns))
+    gap = " " * (stretch > 2)
     return [
         f"{labels.get(row, ''):>9} │"
-        + "".join(_BLOCKS[min(max(height - 8 * row, 0), 8)] * stretch for height in heights)
+        + "".join(_BLOCKS[min(max(height - 8 * row, 0), 8)] * (stretch - len(gap)) + gap for height in heights)
         for row in reversed(range(_CHART_ROWS))
     ]
 
@@ -139,6 +140,7 @@ class View:
                 if drive.store.folder and not summary["save_trouble"]
                 else ""
             )
+            self.__exit__()  # so that the last words come below the panel
             self._say(f"{summary['status'].capitalize()}.{where}")
 
     def _note_reward_rate(self, rate: float) -> None:

@@ -1,5 +1,6 @@
 """The cluster files against their schemas. Nothing here starts Kubernetes, Docker or the launcher."""
 
+import os
 import re
 import shlex
 from functools import cache
@@ -14,7 +15,7 @@ from midstride.cli import app
 from midstride.deploy.local import SETTINGS, node_environment
 
 ROOT = Path(__file__).parents[2]
-DEPLOY, DEFINITIONS = ROOT / "deploy", ROOT.parent / "shared" / "data" / "kuberay"
+DEPLOY, DEFINITIONS = ROOT / "deploy", os.environ.get("KUBERAY_CRDS")
 FOR_DRIVERS = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV", "RAY_ENABLE_AUTO_CONNECT"}
 
 
@@ -32,12 +33,14 @@ def strict(schema):
 
 @cache
 def validator(kind):
-    definition = yaml.load((DEFINITIONS / f"{kind}s.yaml").read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    definition = yaml.load(
+        Path(DEFINITIONS, f"{kind}s.yaml").read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    )
     (version,) = [version for version in definition["spec"]["versions"] if version["name"] == "v1"]
     return jsonschema.Draft4Validator(strict(version["schema"]["openAPIV3Schema"]))
 
 
-@pytest.mark.skipif(not DEFINITIONS.is_dir(), reason="needs KubeRay's resource definitions in ../shared/data/kuberay")
+@pytest.mark.skipif(not DEFINITIONS, reason="needs KUBERAY_CRDS, a folder with KubeRay's resource definitions")
 @pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
 def test_manifests_fit_kuberays_definitions(kind):
     document = manifest(kind)

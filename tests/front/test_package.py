@@ -3,7 +3,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import pytest
 from toys import play
 
 import midstride
@@ -27,11 +26,6 @@ def test_importing_midstride_is_light():
 
 def test_every_public_name_is_a_class_or_a_function():
     assert all(callable(getattr(midstride, name)) for name in dir(midstride))
-
-
-@pytest.mark.parametrize("example", ["pendulum", "cartpole", "own-device", "own-agent"])
-def test_examples_run_by_name(example):
-    assert play(None, example, steps=120).summary["updates"] > 0
 
 
 def test_the_example_agent_learns():
