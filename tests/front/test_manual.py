@@ -36,15 +36,15 @@ def commands(text):
     return [words for line in text.splitlines() if (words := shlex.split(line, comments=True))]
 
 
-def shortened(words, steps):
+def shortened(words, seconds):
     """The same command, with only its length changed."""
     if words[1] != "run":
         return words
     kept = [word for before, word in zip(["", *words], words, strict=False) if not {before, word} & set(LENGTHS)]
-    return [*kept, "--steps", str(steps)]
+    return [*kept, "--for", f"{seconds}s"]
 
 
-def check_outcome(words, status, output, folder, steps):
+def check_outcome(words, status, output, folder, seconds):
     """`folder` is where the command ran."""
     if words[1] == "doctor":
         problems = re.findall(r"^PROBLEM (.*?)  ", output, re.MULTILINE)
@@ -54,7 +54,7 @@ def check_outcome(words, status, output, folder, steps):
     if words[1] == "run":
         results = folder / re.search(r"report.html are in (.*)", output)[1]
         summary = json.loads((results / "summary.json").read_text())
-        assert (summary["status"], summary["steps"]) == ("finished", steps)
+        assert summary["status"] == "finished" and summary["world_seconds"] >= seconds and summary["steps"] > 0
         assert "Is it learning" in (results / "report.html").read_text(encoding="utf-8")
 
 
@@ -71,16 +71,16 @@ def test_the_readmes_commands_work_from_an_installed_copy(tmp_path):
             continue
         words = commands(recipe)[-1] if words == ["make", "run"] else words
         assert Path(words[0]).name == "midstride"
-        steps = 300 if "virtual" in words else 20
+        seconds = 5 if "virtual" in words else 1
         done = subprocess.run(
-            [site / "bin/midstride", *shortened(words, steps)[1:]],
+            [site / "bin/midstride", *shortened(words, seconds)[1:]],
             cwd=work,
             env=os.environ | {"PYTHONPATH": str(site)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
         )
-        check_outcome(words, done.returncode, done.stdout + done.stderr, work, steps)
+        check_outcome(words, done.returncode, done.stdout + done.stderr, work, seconds)
     assert len(list(work.glob("runs/*"))) == 3
 
 
@@ -90,8 +90,8 @@ def test_an_examples_commands_work(name, tmp_path, monkeypatch):
     lines = re.findall(r"^# +(midstride .*)", (ROOT / "examples" / f"{name}.toml").read_text(encoding="utf-8"), re.M)
     assert any(line.startswith(f"midstride run {name}") for line in lines)
     for words in commands("\n".join(lines)):
-        done = CliRunner().invoke(app, shortened(words, 20)[1:], catch_exceptions=False)
-        check_outcome(words, done.exit_code, done.output, tmp_path, 20)
+        done = CliRunner().invoke(app, shortened(words, 1)[1:], catch_exceptions=False)
+        check_outcome(words, done.exit_code, done.output, tmp_path, 1)
 
 
 @pytest.mark.parametrize("name", examples())
