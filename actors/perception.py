@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from midstride.runtime.arrays import Action, Array, finite
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.errors import BadInput
-from midstride.runtime.messages import Command, Observation, State
+from midstride.runtime.messages import Command, Observation, State, build
 from midstride.runtime.node import Context, Handler
 
 MAX_STATE_SIZE = 2**20
@@ -229,11 +229,11 @@ class Perceiver:
             self._context.send(self._last)
             return
         self._context.spend(self._cost_ns)
-        state = self._perception.perceive(value, applied, max(tick_ns - read_ns, 0) / SECOND)
+        state = self._perception.perceive(value, applied, (tick_ns - read_ns) / SECOND if tick_ns > read_ns else 0.0)
         if state is None:
             self._context.counts["states_not_finite"] += 1
             if ending:  # the ending must still be answered, but nothing may be learned from it
                 self._context.send(State(episode, tick_ns, read_ns, reward_total, ending, -1, greedy, np.empty(0)))
             return
-        self._last = State(episode, tick_ns, read_ns, reward_total, ending, gaps, greedy, state)
-        self._context.send(self._last)
+        self._last = last = build(State, (episode, tick_ns, read_ns, reward_total, ending, gaps, greedy, state))
+        self._context.send(last)

@@ -4,7 +4,7 @@ from math import isfinite
 
 from midstride.runtime.durations import SECOND
 from midstride.runtime.experience import Choice, Transition
-from midstride.runtime.messages import TERMINATED, State
+from midstride.runtime.messages import TERMINATED, State, build
 from midstride.runtime.node import Context
 
 
@@ -24,6 +24,6 @@ class Reporter:
         self._number += 1
         elapsed_s, terminated = (state.tick_ns - last.tick_ns) / SECOND, state.ending == TERMINATED
         step = (last.value, choice, reward, elapsed_s, state.value, next_choice, terminated, self.follows)
-        self._context.send(Transition(*step, version, self._number))
+        self._context.send(build(Transition, (*step, version, self._number)))
         self.follows = True
         return True

@@ -1,5 +1,6 @@
-"""World → perception → actor → world in other transports. They pass fixed bytes on, and compute nothing.
+"""World → perception → actor → world in other transports.
 
+They pass fixed bytes on. With `working`, they step Pendulum, pass its arrays and run a 64×64 policy in numpy.
 Each function gives p50 and p99 in µs, and the share of ticks on time.
 """
 
@@ -41,10 +42,33 @@ def take_place(hop, cores, real_time=True):
     take_role(role, cores, rank)
 
 
-def tick(round_trip, period_ns, seconds):
+class Job:
+    """What the world and the actor do between messages."""
+
+    def __init__(self, working):
+        self._working = working
+        if working:
+            import gymnasium
+
+            self._env, rng = gymnasium.make("Pendulum-v1").unwrapped, np.random.default_rng(0)
+            self._env.reset(seed=0)
+            self._layers = [rng.standard_normal(shape, np.float32) / 8 for shape in ((3, 64), (64, 64), (64, 1))]
+
+    def read(self, action):
+        return self._env.step(np.zeros(1) if action is None else action)[0] if self._working else FRAME
+
+    def act(self, state):
+        if not self._working:
+            return state
+        first, second, last = self._layers
+        return np.tanh(np.maximum(np.maximum(state @ first, 0) @ second, 0) @ last)
+
+
+def tick(round_trip, period_ns, seconds, working=False):
     """The world's loop: absolute deadlines, and a late tick is skipped."""
+    job, action = Job(working), None
     for _ in range(WARM_TRIPS):
-        round_trip()
+        action = round_trip(job.read(action))
     ticks = round(seconds * 1e9 / period_ns)
     reactions, on_time, due = [], 0, time.monotonic_ns()
     end = due + ticks * period_ns
@@ -52,9 +76,10 @@ def tick(round_trip, period_ns, seconds):
         if time.monotonic_ns() - due > period_ns:
             continue
         time.sleep(max(0, due - min(60_000, period_ns // 8) - time.monotonic_ns()) / 1e9)
-        while (read := time.monotonic_ns()) < due:
+        while time.monotonic_ns() < due:
             pass
-        round_trip()
+        observation, read = job.read(action), time.monotonic_ns()
+        action = round_trip(observation)
         arrived = time.monotonic_ns()
         reactions.append((arrived - read) / 1e3)
         on_time += arrived - due <= period_ns
@@ -109,7 +134,7 @@ def pyzmq(period_ns, seconds, _):
         ),
     ):
         inlet, outlet = zmq_ends(folder, cores, "world", "perception")
-        return tick(lambda: outlet.send(FRAME) or inlet.recv(), period_ns, seconds)
+        return tick(lambda frame: outlet.send(frame) or inlet.recv(), period_ns, seconds)
 
 
 class Hop:
@@ -118,6 +143,12 @@ class Hop:
 
     def relay(self, frame):
         return frame
+
+    def employ(self, working):
+        self._job = Job(working)
+
+    def act(self, state):
+        return self._job.act(state)
 
     def link(self, following):
         self._following, self._arrived = following, threading.Semaphore(0)
@@ -131,7 +162,7 @@ class RayWorld(Hop):
         self._arrived.release()
 
     def run(self, period_ns, seconds):
-        return tick(lambda: (self._following.forward.remote(FRAME), self._arrived.acquire()), period_ns, seconds)
+        return tick(lambda frame: (self._following.forward.remote(frame), self._arrived.acquire()), period_ns, seconds)
 
 
 @contextmanager
@@ -155,39 +186,46 @@ def ray_calls(period_ns, seconds, _):
         return ray.get(world.run.remote(period_ns, seconds))
 
 
-def ray_compiled(period_ns, seconds, _):
+def ray_compiled(period_ns, seconds, working, _):
     with ray_hops() as (ray, cores, (perception, actor)):
         from ray.dag import InputNode
 
+        ray.get(actor.employ.remote(working))
         ray.get([perception.place.remote("perception", cores, False), actor.place.remote("actor", cores, False)])
         with InputNode() as observation:
-            graph = actor.relay.bind(perception.relay.bind(observation)).experimental_compile()
+            graph = actor.act.bind(perception.relay.bind(observation)).experimental_compile()
         take_place("world", cores, real_time=False)
-        return tick(lambda: graph.execute(FRAME).get(), period_ns, seconds)
+        return tick(lambda value: graph.execute(value).get(), period_ns, seconds, working)
 
 
-def dora_node(hop, control, others, period_ns, seconds):
+def dora_node(hop, control, others, period_ns, seconds, working):
+    import pyarrow
     from dora import Node
 
-    node = Node()
+    node, job = Node(), Job(working)
     take_place(hop, Cores(control, frozenset(others)))
-    if hop != "world":
-        for event in node:
-            if event["type"] == "INPUT":
-                node.send_output("out", event["value"])
+
+    def round_trip(value):
+        node.send_output("out", pyarrow.array(value) if working else value)
+        command = node.next()["value"]
+        return command.to_numpy() if working else command
+
+    if hop == "world":
+        time.sleep(1)  # for the direct links between the nodes
+        Path("result.json").write_text(json.dumps(tick(round_trip, period_ns, seconds, working)))
         return
-    time.sleep(1)  # for the direct links between the nodes
-    Path("result.json").write_text(
-        json.dumps(tick(lambda: node.send_output("out", FRAME) or node.next(), period_ns, seconds))
-    )
+    for event in node:
+        if event["type"] == "INPUT":
+            acts = working and hop == "actor"
+            node.send_output("out", pyarrow.array(job.act(event["value"].to_numpy())) if acts else event["value"])
 
 
-def dora(period_ns, seconds, _):
+def dora(period_ns, seconds, working, _):
     with tempfile.TemporaryDirectory() as folder, claim_cores() as cores, processes((saturate, cores)):
         nodes = []
         for hop, source in zip(HOPS, ("actor", "world", "perception"), strict=True):
             script = Path(folder, hop)
-            words = command(sys.executable, dora_node, hop, cores.control, [*cores.others], period_ns, seconds)
+            words = command(sys.executable, dora_node, hop, cores.control, [*cores.others], period_ns, seconds, working)
             script.write_text(f"#!/bin/sh\nexec {shlex.join(words)}\n")
             script.chmod(0o700)
             inputs = {"in": {"source": f"{source}/out", "queue_size": 1}}

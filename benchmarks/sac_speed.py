@@ -44,6 +44,10 @@ def ours(seed):
 class UnitTorque(gymnasium.ActionWrapper):
     """Quicker than Gymnasium's RescaleAction."""
 
+    def __init__(self, env):
+        super().__init__(env)
+        self.action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
     def action(self, action):
         return TORQUE * action
 
