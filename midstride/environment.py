@@ -1,12 +1,8 @@
 """`make_env`: any world as a Gymnasium environment that keeps moving between steps."""
 
-import socket
-import subprocess
-import sys
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any
 
 import gymnasium
@@ -17,12 +13,10 @@ from midstride.devices.portraits import StandIn
 from midstride.devices.spaces import observation_copier
 from midstride.experiment import RunSettings
 from midstride.runs import Arming, insist_on_arming, refuse_while_importing, run_changes
-from midstride.runtime.errors import BadInput, RunFailed
-from midstride.runtime.packing import pack, unpack
+from midstride.runtime.errors import BadInput
 from midstride.stepping import OnVirtualClock, world_only
-from midstride.targets import Draft, Target, draft
-
-_CLOSING_S = 10.0
+from midstride.targets import Target, draft
+from midstride.world_process import OnWallClock, raising
 
 
 def make_env(
@@ -36,7 +30,7 @@ def make_env(
     """The target's `[world]`, with its guard, period and command expiry. Nothing moves before the first `reset`."""
     refuse_while_importing()
     drafted = world_only(draft(target, run_changes(set, None, None, None, clock, None, period)))
-    world = OnVirtualClock(drafted) if drafted.check("run", RunSettings).clock == "virtual" else _OnWallClock(drafted)
+    world = OnVirtualClock(drafted) if drafted.check("run", RunSettings).clock == "virtual" else OnWallClock(drafted)
     env = RealTimeEnv(world)
     try:
         if world.greeting["device"]["hardware"]:
@@ -55,7 +49,7 @@ class RealTimeEnv(gymnasium.Env[Any, Any]):
     `halted`, the reason if the guard stopped the device. A halt truncates the episode.
     """
 
-    def __init__(self, world: "OnVirtualClock | _OnWallClock") -> None:
+    def __init__(self, world: OnVirtualClock | OnWallClock) -> None:
         device = StandIn(world.greeting["device"])
         self.observation_space, self.action_space = device.observation_space, device.action_space
         self.period_s: float = world.greeting["period_s"]
@@ -88,7 +82,7 @@ class RealTimeEnv(gymnasium.Env[Any, Any]):
     def _ask(self, request: str, *arguments: Any) -> dict[str, Any]:
         if not self._close.alive:
             raise BadInput("This environment is closed. Make another.")
-        return _raising(self._world.ask(request, *arguments))
+        return raising(self._world.ask(request, *arguments))
 
     def _checked(self, action: Any) -> Any:
         """As an agent of ours would give it. The world clips it."""
@@ -102,61 +96,3 @@ class RealTimeEnv(gymnasium.Env[Any, Any]):
             elif np.isfinite(flat := np.array(action, np.float32).reshape(space.shape or ()).ravel()).all():
                 return flat
         raise BadInput(f"{action!r:.200} is not a finite action of {space}.")
-
-
-def _raising(reply: dict[str, Any]) -> dict[str, Any]:
-    if "refusal" in reply:
-        raise BadInput(reply["refusal"])
-    if "failure" in reply:
-        raise RunFailed(reply["failure"])
-    return reply
-
-
-class _OnWallClock:
-    """The caller's end of `stepping.serve`."""
-
-    def __init__(self, drafted: Draft) -> None:
-        try:
-            opening = pack([drafted.name, drafted.tables, str(drafted.folder), list(map(str, sys.path))])
-        except TypeError as error:
-            raise BadInput(
-                f"The world cannot be described to its process: {error}. Use numbers, text and lists."
-            ) from None
-        ours, theirs = socket.socketpair()
-        with theirs:  # in a session of its own, so that Ctrl-C reaches only the caller, whose exit then halts it
-            command = [sys.executable, "-c", f"from midstride.stepping import serve; serve({theirs.fileno()})"]
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
-            )
-        self._connection: Connection[Any, Any] = Connection(ours.detach())
-        self._number = 0
-        try:
-            self.greeting = _raising(self._exchange(opening))
-        except BaseException:
-            self.close()
-            raise
-
-    def ask(self, request: str, *arguments: Any) -> dict[str, Any]:
-        self._number += 1
-        return self._exchange(pack([self._number, request, *arguments]))
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._connection.send_bytes(pack([-1, "leave"]))  # a forked child of the caller may hold the socket open
-        self._connection.close()
-        try:
-            self._process.wait(_CLOSING_S)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-
-    def _exchange(self, request: bytes) -> dict[str, Any]:
-        with suppress(OSError):  # its last words may still be there to read
-            self._connection.send_bytes(request)
-        try:
-            while True:
-                number, reply = unpack(self._connection.recv_bytes())
-                if number in (self._number, -1):
-                    return dict(reply)
-        except (EOFError, OSError):
-            raise RunFailed("The world's process has ended. Make the environment anew.") from None

@@ -1,17 +1,7 @@
-"""The world's node, driven one request at a time. On the wall clock it lives in a process of its own.
+"""The world's node, driven one request at a time."""
 
-That process goes on ticking, and expiring commands, whatever the caller is busy with. It halts the device when the
-caller's end of their socket closes.
-"""
-
-import gc
-import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from multiprocessing.connection import Connection
-from pathlib import Path
-from select import select
-from time import monotonic_ns
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -23,17 +13,14 @@ from midstride.learners.learner import Agent
 from midstride.preparation import Setup, set_up
 from midstride.runtime.alone import alone
 from midstride.runtime.arrays import Array, Arrays
-from midstride.runtime.cores import claim_cores, take_role
-from midstride.runtime.durations import MICROSECOND, NEVER, SECOND, Nanos, nanos
-from midstride.runtime.errors import BadInput, RunFailed, explain
+from midstride.runtime.durations import NEVER, SECOND, Nanos, nanos
+from midstride.runtime.errors import RunFailed
 from midstride.runtime.experience import Choice, Transition
 from midstride.runtime.messages import TERMINATED, TRUNCATED, Beat, Command, Observation, Orders
 from midstride.runtime.node import DRIVER, Context, Inheritance, Placed
-from midstride.runtime.packing import pack, unpack
 from midstride.targets import Draft
 from midstride.wiring import Wiring
 
-_SPIN_NS = 60 * MICROSECOND
 _MOST_IDLE_PERIODS = 10**6
 
 
@@ -259,35 +246,3 @@ class OnVirtualClock:
     def close(self) -> None:
         with self._stack:
             self._stepper.close()
-
-
-def serve(descriptor: int) -> None:
-    """A request is [number, method, *arguments]. Its reply has the same number; a newer request replaces it.
-
-    After an exception the device is closed, and the last reply has the number -1.
-    """
-    connection: Connection[Any, Any] = Connection(descriptor)
-    name, tables, folder, sys.path[:] = unpack(connection.recv_bytes())
-    number = 0
-    try:
-        with set_up(Draft(name, tables, Path(folder))) as setup, claim_cores() as cores, ExitStack() as stack:
-            stepper = Stepper(setup, monotonic_ns)
-            stack.callback(stepper.close)
-            stepper.reply = greeting(setup)
-            gc.freeze()
-            take_role("world", cores)
-            while True:
-                due_ns = stepper.work()
-                if stepper.reply is not None:
-                    connection.send_bytes(pack([number, stepper.reply]))
-                    stepper.reply = None
-                if select([connection], (), (), min(max(due_ns - _SPIN_NS - monotonic_ns(), 0), SECOND) / SECOND)[0]:
-                    number, request, *arguments = unpack(connection.recv_bytes())
-                    if request == "leave":
-                        return
-                    getattr(stepper, request)(*arguments)
-    except (EOFError, ConnectionError):
-        pass
-    except Exception as error:
-        with suppress(OSError):
-            connection.send_bytes(pack([-1, {"refusal" if isinstance(error, BadInput) else "failure": explain(error)}]))
