@@ -167,6 +167,8 @@ def evaluate(
         print(
             json.dumps({"mean_return": result.mean_return, "returns": result.returns, "reward_per_s": rate} | figures)
         )
+    elif len(result.episodes) == 1:
+        print(f"Return {result.mean_return:.5g} in one episode.")
     elif result.episodes:
         spread = f"from {min(result.returns):.5g} to {max(result.returns):.5g}"
         print(f"Mean return {result.mean_return:.5g} over {len(result.episodes)} episodes, {spread}.")

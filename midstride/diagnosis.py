@@ -1,4 +1,4 @@
-"""Why nothing is being learned, in plain words."""
+"""Why nothing is being learned, or decisions are late, in plain words."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +12,17 @@ _NOT_FINITE = {
     "activations_not_finite": "the pipeline's layers give NaN or infinity",
     "commands_refused": "the policy's actions are NaN or infinite",
 }
+
+
+def advise_on_lateness(summary: dict[str, Any]) -> str | None:
+    """For the end of a run. An ordinary user's world competes with every other program for its core."""
+    ordinary = summary["workers"].get("world", {}).get("granted", "").endswith("nice 0")
+    if not ordinary or summary["on_time"] is None or summary["on_time"] >= 0.99:
+        return None
+    return (
+        "Some decisions were late, and the world had no real-time priority. Close busy programs, or grant it: add "
+        "`YOUR_NAME - rtprio 50` to /etc/security/limits.conf, and log in again."
+    )
 
 
 def diagnose(

@@ -70,7 +70,7 @@ def advise(
         gain = f"it can act every {_ms(every_s[variant])}, and one worker every {_ms(sum(plain))}"
         return Advice(variant, {} if apart else placement, f'use agent.pipeline = "{variant}" with {where}: {gain}')
     if not stand_in_s:
-        return Advice("instant", {}, f'do not pipeline: {reason}. Use agent.pipeline = "instant"')
+        return Advice("instant", {}, f"do not pipeline: {reason}. Leave out agent.pipeline")
     together = {stage_name(number + 1): "actor" for number in range(len(plain))}
     return Advice("sequential", together, f'do not pipeline: {reason}. Use "sequential", with all stages on the actor')
 

@@ -29,7 +29,7 @@ from midstride.runtime.durations import format_seconds
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.store import ARM_REQUEST, DEVICE, EXPERIMENT, Store, read_summary
 from midstride.runtime.tally import EpisodeRow
-from midstride.spelling import dotted_key
+from midstride.spelling import dotted
 from midstride.targets import Draft, Target, draft
 from midstride.usercode import importing
 from midstride.video import VIDEO, ask_for_frames, filming
@@ -301,11 +301,7 @@ def run_changes(
 ) -> dict[str, Any]:
     options = {"duration": _spelled(duration), "steps": steps, "episodes": episodes, "clock": clock, "seed": seed}
     given = {f"run.{key}": value for key, value in options.items()} | {"world.period": _spelled(period)}
-    return {dotted_key(key): value for key, value in (assignments or {}).items()} | _given(given)
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if value is not None}
+    return dotted(assignments) | dotted(given)
 
 
 def _spelled(duration: str | float | None) -> str | None:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from midstride.runtime.errors import BadInput
 
@@ -29,6 +29,15 @@ def respelled(table: Mapping[str, Value], spell: Callable[[str], str]) -> dict[s
     if len(copy) < len(table):
         raise BadInput(f"One of {', '.join(table)} is given twice, in different spellings. Keep one.")
     return copy
+
+
+def dotted(changes: Mapping[str, Any] | None) -> dict[str, Any]:
+    """In one spelling, with a whole table taken as changes to its keys, and without None."""
+    flat: dict[str, Any] = {}
+    for name, value in (changes or {}).items():
+        whole = isinstance(value, Mapping) and "." not in name
+        flat |= {f"{name}.{inner}": item for inner, item in value.items()} if whole else {name: value}
+    return {dotted_key(name): value for name, value in flat.items() if value is not None}
 
 
 def guess(wrong: str, known: Iterable[str]) -> str:

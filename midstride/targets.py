@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from midstride.complaints import complaint, syntax_advice, unknown_table, with_table
 from midstride.experiment import FORMAT, TABLES
 from midstride.runtime.errors import BadInput
-from midstride.spelling import advice, dotted_key, guess, key, respelled, word
+from midstride.spelling import advice, dotted, guess, key, respelled, word
 from midstride.usercode import anchor, refer_to
 from midstride.worlds.gym import registered, registered_ids
 
@@ -59,13 +59,13 @@ def draft(target: Target, changes: Mapping[str, Any] | None = None) -> Draft:
     tables = _plain(given)
     if (written := tables.pop("format", FORMAT)) != FORMAT:
         raise BadInput(f"{name} has format {written!r}; this midstride reads {FORMAT}. Upgrade midstride.")
-    changed = {dotted_key(dotted): value for dotted, value in (changes or {}).items() if value is not None}
+    changed = dotted(changes)
     if any(f"run.{length}" in changed for length in _LENGTHS) and isinstance(tables.get("run"), dict):
         tables["run"] = {kept: value for kept, value in tables["run"].items() if kept not in _LENGTHS}
-    for dotted, value in changed.items():
-        *path, last = dotted.split(".")
+    for place, value in changed.items():
+        *path, last = place.split(".")
         if not path and last != "faults":
-            raise BadInput(f"{dotted!r} needs its table, as in {with_table(last)}.")
+            raise BadInput(f"{place!r} needs its table, as in {with_table(last)}.")
         table = tables
         for part in path:
             if not isinstance(table.get(part), dict):
@@ -88,6 +88,8 @@ def examples() -> list[str]:
 def _find(target: Target) -> tuple[str, Mapping[str, Any], Path]:
     if isinstance(target, Mapping):
         return "run", target, Path.cwd()
+    if not isinstance(target, str | os.PathLike):
+        raise BadInput(f"The world's worker makes its own {target!r:.80}. Give a Gymnasium id, or an experiment.")
     name = os.fspath(target).strip()
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - unlike Path's, these never raise
     if not (name.lower().endswith(".toml") or os.path.isfile(path)):  # noqa: PTH113

@@ -17,7 +17,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from midstride.diagnosis import diagnose
+from midstride.diagnosis import advise_on_lateness, diagnose
 from midstride.driving import Drive
 from midstride.runtime.durations import format_seconds
 
@@ -141,6 +141,8 @@ class View:
                 else ""
             )
             self.__exit__()  # so that the last words come below the panel
+            if advice := advise_on_lateness(summary):
+                self._say(advice)
             self._say(f"{summary['status'].capitalize()}.{where}")
 
     def _note_reward_rate(self, rate: float) -> None:
@@ -189,7 +191,8 @@ class View:
     def _facts(self, drive: Drive, summary: dict[str, Any]) -> list[tuple[str, str]]:
         counts, reaction, episodes = summary["counts"], summary["reaction_us"], drive.store.episodes
         first = self._recent[0] if self._recent else summary
-        facts = [("time", f"{summary['world_seconds']:,.1f} s, {summary['steps']:,} steps, {len(episodes):,} episodes")]
+        ended = f"{len(episodes):,} episode{'s' * (len(episodes) != 1)}"
+        facts = [("time", f"{summary['world_seconds']:,.1f} s, {summary['steps']:,} steps, {ended}")]
         if episodes:
             last = [row.reward for row in episodes[-3:]]
             facts.append(("return", f"{last[-1]:.5g} (mean of last {len(last)}: {statistics.fmean(last):.5g})"))

@@ -12,7 +12,7 @@ from toys import play, tables
 
 import midstride
 from midstride import BadInput, RunFailed
-from midstride.diagnosis import diagnose
+from midstride.diagnosis import advise_on_lateness, diagnose
 from midstride.view import chart
 
 
@@ -132,6 +132,15 @@ def test_it_says_why_nothing_is_learned(changes, words):
 
 def test_a_healthy_run_gets_no_diagnosis():
     assert diagnose(*summaries({"world.options.length": 10**6})) is None
+
+
+@pytest.mark.parametrize(
+    ("granted", "on_time", "advised"),
+    [("nice 0", 0.0, True), ("nice 0", 0.995, False), ("nice 0", None, False), ("real-time priority 40", 0.5, False)],
+)
+def test_a_late_run_without_priority_is_told_how_to_get_it(granted, on_time, advised):
+    summary = {"on_time": on_time, "workers": {"world": {"granted": f"core 1, {granted}"}}}
+    assert ("rtprio" in (advise_on_lateness(summary) or "")) == advised
 
 
 def test_the_chart_spans_its_values():

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import gymnasium
 import pytest
 import toys
 from toys import play
@@ -160,6 +161,16 @@ def test_a_length_in_capitals_replaces_the_files_and_adds_to_a_resumed_run(tmp_p
     first = play({"Run.Steps": 12}, toys.tables() | {"run": {"episodes": 1}}, out=tmp_path)
     assert first.summary["steps"] == 12
     assert midstride.resume(tmp_path, set={"RUN.steps": 3}, quiet=True).summary["steps"] == 15
+
+
+def test_changes_from_python_may_be_whole_tables():
+    tables = draft("cliff-walking", {"Agent": {"Epsilon": 0.2}, "run": {"steps": 5}, "run.seed": None}).tables
+    assert (tables["agent"]["kind"], tables["agent"]["epsilon"], tables["run"]) == ("sarsa", 0.2, {"steps": 5})
+
+
+def test_an_environment_that_is_already_made_is_refused():
+    with pytest.raises(BadInput, match="Give a Gymnasium id"):
+        midstride.run(gymnasium.make("Pendulum-v1"))
 
 
 def test_code_named_by_set_is_found_beside_the_file_or_else_here(tmp_path, monkeypatch):
