@@ -237,11 +237,11 @@ def _carry_out(
     if min(jobs, len(shared)) < 2 and not on_cluster():
         shared = []
     if shared:
-        calls = [(tables, seed, scratch.resolve()) for tables, seed, _ in shared]
+        calls = [(tables, seed, scratch.resolve(), on_cluster()) for tables, seed, _ in shared]
         with closing(as_completed(_run_as_task, calls, min(jobs, len(shared)))) as outcomes:
             for position, outcome in outcomes:
                 place = shared[position][2]
-                yield place, str(outcome) if isinstance(outcome, RunFailed) else _unpack(*outcome, place)
+                yield place, str(outcome) if isinstance(outcome, RunFailed) else _bring(*outcome, place)
     for tables, seed, place in missing:
         if not shared or tables["run"]["clock"] == "wall":
             yield place, _run_here(tables, seed, place)
@@ -262,19 +262,28 @@ def _run_here(tables: dict[str, Any], seed: int, place: Path) -> str:
     return ""
 
 
-def _run_as_task(tables: dict[str, Any], seed: int, scratch: Path) -> tuple[dict[str, bytes], str]:
-    """The run's files, since a task may share no disk with the driver, and why it failed."""
+def _run_as_task(tables: dict[str, Any], seed: int, scratch: Path, far: bool) -> tuple[Path | dict[str, bytes], str]:
+    """The run's folder, or its files if the task may be `far` from the driver's disk; and why it failed.
+
+    It runs in a folder of its own, since a task can be tried twice, or outlive its driver.
+    """
     scratch = mirrored(scratch)
     scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=scratch) as name:
-        place = Path(name, "run")
-        failure = _run_here(tables, seed, place).partition(" What was learned is in")[0]
-        return {str(path.relative_to(place)): path.read_bytes() for path in place.rglob("*") if path.is_file()}, failure
+    place = Path(tempfile.mkdtemp(dir=scratch), "run")
+    failure = _run_here(tables, seed, place).partition(" What was learned is in")[0]
+    if not far:
+        return place, failure
+    contents = {str(path.relative_to(place)): path.read_bytes() for path in place.rglob("*") if path.is_file()}
+    shutil.rmtree(place.parent)
+    return contents, failure
 
 
-def _unpack(contents: dict[str, bytes], failure: str, place: Path) -> str:
+def _bring(made: Path | dict[str, bytes], failure: str, place: Path) -> str:
     shutil.rmtree(place, ignore_errors=True)
-    for name in sorted(contents, key=SUMMARY.__eq__):  # the summary goes last, as it marks the run as finished
-        (place / name).parent.mkdir(parents=True, exist_ok=True)
-        files.replace(place / name, contents[name])
+    if isinstance(made, dict):
+        for name in sorted(made, key=SUMMARY.__eq__):  # the summary goes last, as it marks the run as finished
+            (place / name).parent.mkdir(parents=True, exist_ok=True)
+            files.replace(place / name, made[name])
+    elif made.exists():
+        made.rename(place)
     return failure
