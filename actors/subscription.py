@@ -41,8 +41,10 @@ class Subscription:
         if base is not None and (lineage != self._lineage or base > self.version):
             self._ask_for_weights()
             return
-        patches = [patch for patch in patches if patch[0] > self.version]
-        if not (finite(weights) and all(finite(values) for _, _, values in patches)):
+        sound, patches = not weights or finite(weights), patches and [it for it in patches if it[0] > self.version]
+        for _, _, values in patches:
+            sound = sound and finite(values)
+        if not sound:
             self._context.counts["weights_not_finite"] += 1
             return
         first = self.weights is None

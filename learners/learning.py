@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from math import isfinite
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from midstride.runtime.checkpoints import Saved
 from midstride.runtime.durations import MILLISECOND, Nanos
 from midstride.runtime.errors import BadInput, NeedsRestart
 from midstride.runtime.experience import Transition
-from midstride.runtime.messages import Checkpoint, Orders, Publication, WeightsWanted
+from midstride.runtime.messages import Checkpoint, Orders, Publication, WeightsWanted, build
 from midstride.runtime.node import Context, Handler
 
 _LEAST_GAP_NS = 4 * MILLISECOND
@@ -21,17 +22,19 @@ _GAP_NS_PER_BYTE = 10  # the actor's core has to read every publication: at most
 _MOST_PATCHES = 16
 _MOST_ROW_BYTES = 16 * 2**20  # in one checkpoint, so that making it never looks like a freeze
 _LARGEST_REWARD = float(np.finfo(np.float32).max)  # beyond it, replay would hold infinity
+_SIZE_BYTES = attrgetter("nbytes")
 _DIVERGED = "its {} became non-finite. A lower agent.step_size may prevent it"
 
 
 def checked_arrays(arrays: Any, method: str) -> Arrays:
     """A copy of what a learner returned."""
-    if not isinstance(arrays, dict) or not all(isinstance(name, str) for name in arrays):
+    if not isinstance(arrays, dict):
         raise BadInput(f"The learner's {method}() returned a {type(arrays).__name__}. Return a dict of named arrays.")
-    copies = snapshot(arrays)
-    for name, array in copies.items():
-        if array.dtype.kind not in "biuf":
-            raise BadInput(f"The learner's {method}() gave {name!r} as {array.dtype}. Only numeric arrays are stored.")
+    copies = {}
+    for name, given in arrays.items():
+        copies[name] = array = np.array(given, order="C")
+        if not isinstance(name, str) or array.dtype.kind not in "biuf":
+            raise BadInput(f"The learner's {method}() gave {name!r} as {array.dtype}. Give numeric arrays by name.")
     return copies
 
 
@@ -129,12 +132,12 @@ class Learning:
             while patches and (patches[0][0] <= self._held < self._version or len(patches) > _MOST_PATCHES):
                 self._base = patches.popleft()[0]
         if self._changes and not whole and patches:
-            publication = Publication(lineage, self._version, self._base, {}, list(patches))
+            publication = build(Publication, (lineage, self._version, self._base, {}, list(patches)))
             news, size = values, rows.nbytes * 2 * len(patches)
         else:
             news = checked_arrays(self._learner.weights(), "weights")
-            publication = Publication(lineage, self._version, None, news, [])
-            size = sum(array.nbytes for array in news.values())
+            publication = build(Publication, (lineage, self._version, None, news, []))
+            size = sum(map(_SIZE_BYTES, news.values()))
             if self._published < 0:
                 patches.clear()
                 self._base = self._version

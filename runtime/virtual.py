@@ -63,6 +63,7 @@ class VirtualHost:
             process = processes.get(name)
             if process is None or process.died_ns <= now:
                 continue
+            worker = process.worker
             if sender is None:
                 if process.wake_ns != now:
                     continue
@@ -70,15 +71,16 @@ class VirtualHost:
             elif sender.died_ns < now - self._link_ns:
                 continue  # from a handler that never ended
             elif len(payload) == 2:
-                process.worker.receive_frame(*payload)
+                worker.receive_frame(*payload)
             else:
-                process.worker.receive(payload)
+                worker.receive(payload)
             if process.now_ns > now:
                 due = process.now_ns
             else:
                 process.now_ns = now
-                due = max(process.worker.work(), process.now_ns)
-                if process.worker.stopped:
+                if (due := worker.work()) < process.now_ns:
+                    due = process.now_ns
+                if worker.stopped:
                     process.died_ns = process.now_ns
                     if name == DRIVER:
                         return
