@@ -1,6 +1,9 @@
 """A node's copy of the learner's weights."""
 
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from midstride.runtime.arrays import Array, Weights, finite, snapshot
 from midstride.runtime.durations import MILLISECOND, SECOND, Nanos
@@ -10,10 +13,15 @@ from midstride.runtime.node import Context
 _ASK_AGAIN_NS = 50 * MILLISECOND
 
 
+@cache
+def _void(size_bytes: int) -> np.dtype[Any]:
+    return np.dtype(f"V{size_bytes}")
+
+
 def _set_rows(table: Array, rows: Array, values: Array) -> None:
     alike = table.ndim == 2 and (values.dtype, values.shape) == (table.dtype, (len(rows), table.shape[1]))
     if len(rows) > 64 and alike and values.flags.c_contiguous:
-        whole_row = f"V{table.strides[0]}"  # copied as one item, which takes a third of the time
+        whole_row = _void(table.strides[0])  # copied as one item, which takes a third of the time
         table.view(whole_row).put(rows, values.view(whole_row))
     else:
         table[rows] = values

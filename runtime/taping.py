@@ -7,9 +7,7 @@ naming each input by its sender and number, and in full only what a replay canno
 import socket
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import fields
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from midstride.runtime.frames import Codec
 from midstride.runtime.keyframes import Unkeepable, fixtures, freeze
 from midstride.runtime.messages import TOPICS, Checkpoint, Command, Envelope, Observation, Orders, Tape
 from midstride.runtime.node import DRIVER, Context, Handler, Node, Plan
-from midstride.runtime.packing import pack
+from midstride.runtime.packing import column, pack
 
 CALL_COLUMNS = ("node", "kind", "sender", "incarnation", "number", "sent_ns", "read_ns", "began_ns", "ended_ns", "told")
 """For a timer or a deferred call, `kind` is -1 and `number` counts those that the node asked for. `told` counts the
@@ -31,7 +29,6 @@ TAG_BITS = KEYFRAME_BITS = 44
 """A callback's tag has its node's index above these bits. A message's number has its sender's keyframe above them."""
 _KIND_CODES = {kind: code for code, kind in enumerate(KINDS)}
 _UNTAPED = frozenset(kind for kind, topic in TOPICS.items() if topic.supervisory)
-_FORM = attrgetter("dtype", "shape")
 SHORTEST_NS, _LONGEST_PACKING_NS = 10 * MILLISECOND, 50 * MILLISECOND
 _PIECE, _MOST_CALLS = 16, 160  # a piece takes about 10 µs
 
@@ -219,7 +216,7 @@ class Taper:
                 contents[name], columns = {}, (numbers, *zip(*messages, strict=True))
                 for field, values in zip(("number", *kind._fields), columns, strict=True):
                     yield
-                    contents[name][field] = _column(values)
+                    contents[name][field] = column(values)
         table = array("q")
         for piece in _consume(sent, 2 * _PIECE) if self.replayable else ():
             yield
@@ -250,12 +247,3 @@ def _table(rows: "array[int]", columns: Sequence[str]) -> Any:
 
 def untable(table: Any, columns: Sequence[str]) -> dict[str, Any]:
     return dict(zip(columns, np.cumsum(table, axis=1), strict=True))
-
-
-def _column(values: Sequence[Any]) -> Any:
-    """Arrays that are all alike become one array. Anything else stays a list."""
-    if type(values[0]) is np.ndarray:
-        with suppress(AttributeError):
-            if len(set(map(_FORM, values))) == 1:
-                return np.array(values)
-    return values

@@ -16,7 +16,7 @@ from recorded import record, record_agent, wanderer
 import midstride
 from midstride import BadInput
 from midstride.runtime import keyframes, segments
-from midstride.runtime.packing import pack, unpack
+from midstride.runtime.packing import column, pack, unpack
 from midstride.runtime.store import read_summary
 
 
@@ -202,3 +202,9 @@ def test_a_simulation_that_outruns_the_schedule_of_writes_loses_no_reading(tmp_p
     result = toys.play(None, wanderer("recorded:Noisy"), steps=1000, out=tmp_path)  # 1 kB a step
     assert "records_lost" not in result.summary["counts"]
     assert len(midstride.read(tmp_path).steps["observation"]) >= 1000
+
+
+@pytest.mark.parametrize("gaps", [(0,), (1, 2), (4,), (0, 1), range(5)])
+def test_a_column_keeps_its_gaps(gaps):
+    values = [None if place in gaps else np.full(2, place, np.float32) for place in range(5)]
+    assert repr(unpack(pack(column(values)))) == repr(values)
