@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal
 
 Role = Literal["world", "restless", "control", "heavy", "wide", "background"]
-_REAL_TIME_PRIORITY = {"world": 40, "control": 20}
+_REAL_TIME_PRIORITY = {"world": 40, "restless": 40, "control": 20}
 _IO_RANK = {"world": -1, "control": 5}  # the world's I/O thread goes second, which saves two switches a cycle
-_NICENESS = {"world": 0, "restless": -20, "control": 3, "heavy": 3, "wide": 3, "background": 15}
+_NICENESS = {"world": 0, "restless": 0, "control": 3, "heavy": 3, "wide": 3, "background": 15}
 
 
 @dataclass(frozen=True)
@@ -61,24 +61,35 @@ def take_role(role: Role, cores: Cores, rank: int = 0) -> str:
     A higher `rank` goes first within a role. Only the world is real-time without a core set aside: elsewhere a
     spinning policy would starve the supervisor that has to replace it. The `rank` of a pipeline's wide stages is
     how many workers they take: if those outnumber the other cores, they also use the world's, beneath it.
-    A restless world has the core to itself and never sleeps. At real-time priority, the kernel would pause it.
+    A restless world has the core to itself and never sleeps; it needs a `Respite`.
     """
-    on_control_core = cores.control is not None and role in ("world", "restless", "control")
+    on_control_core = cores.control is not None and role in _REAL_TIME_PRIORITY
     mine = {cores.control} if cores.control is not None and on_control_core else cores.others
     if role == "wide" and rank > len(mine) and cores.control is not None:
         mine = mine | {cores.control}
     os.sched_setaffinity(0, mine)
     where = f"core{'s' * (len(mine) > 1)} {','.join(map(str, sorted(mine)))}"
-    if role == "world" or (role == "control" and on_control_core):
+    if on_control_core or role == "world":
         priority = _REAL_TIME_PRIORITY[role] + rank
         with suppress(PermissionError):
             os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
             return f"{where}, real-time priority {priority}"
-    floor = -20 if role == "restless" else os.getpriority(os.PRIO_PROCESS, 0)
-    with suppress(PermissionError):
-        os.setpriority(os.PRIO_PROCESS, 0, max(_NICENESS[role], floor))
+    os.setpriority(os.PRIO_PROCESS, 0, max(_NICENESS[role], os.getpriority(os.PRIO_PROCESS, 0)))
     Path("/proc/self/timerslack_ns").write_text("1")
     return f"{where}, nice {os.getpriority(os.PRIO_PROCESS, 0)}"
+
+
+class Respite:
+    """Linux pauses a real-time thread that takes over 95% of a core. Called often, this steps down for 8% instead."""
+
+    def __init__(self) -> None:
+        self._granted = (os.sched_getscheduler(0), os.sched_getparam(0))
+        self._resting = False
+
+    def __call__(self, now_ns: int) -> None:
+        if self._resting != (resting := now_ns % 100_000_000 < 8_000_000):
+            self._resting = resting
+            os.sched_setscheduler(0, *((os.SCHED_OTHER, os.sched_param(0)) if resting else self._granted))
 
 
 class Starvation:

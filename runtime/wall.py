@@ -7,7 +7,9 @@ from pathlib import Path
 from time import monotonic_ns
 
 from midstride.runtime.alarm import Alarm
+from midstride.runtime.cores import Respite
 from midstride.runtime.durations import MICROSECOND, NEVER, Nanos
+from midstride.runtime.experience import Transition
 from midstride.runtime.links import Inlet, Links
 from midstride.runtime.messages import TOPICS, Envelope, Topic
 from midstride.runtime.network import LISTINGS, Attachment, Member
@@ -15,6 +17,8 @@ from midstride.runtime.node import Plan
 from midstride.runtime.worker import Worker
 
 _SPIN_NS = 60 * MICROSECOND
+_TRANSITIONS, _GATHER_NS = TOPICS[Transition], 900 * MICROSECOND
+"""Above 1 kHz, transitions leave a few at a time, or with the next beat: waking another core costs more than a frame."""
 _EVENTS = 16  # from one wait
 
 
@@ -26,6 +30,8 @@ class WallLoop:
         self._attachment, self._incarnation = attachment, roster[name]
         self._name, self._plan, self._sockets = name, plan, sockets
         self._early: list[tuple[list[str], Topic, Envelope | bytes]] | None = []
+        self._gathered: list[tuple[list[str], Topic, bytes]] = []
+        self._gather_until_ns = 0
         self.worker = Worker(name, plan, roster, monotonic_ns, _spend_nothing, self._transmit)
 
     def link(self) -> None:
@@ -56,7 +62,11 @@ class WallLoop:
             alarm, waiting = stack.enter_context(closing(Alarm(period_ns))), stack.enter_context(select.epoll())
             for descriptor in (*lifelines, alarm.descriptor, *(inlet.descriptor for inlet in self._links.inlets)):
                 waiting.register(descriptor, select.EPOLLIN)
-            self._turn(waiting.poll, alarm, NEVER if restless else min(_SPIN_NS, period_ns // 8))
+            if restless:
+                respite = Respite()
+                self._turn(lambda *given: respite(monotonic_ns()) or waiting.poll(*given), alarm, NEVER)
+            else:
+                self._turn(waiting.poll, alarm, min(_SPIN_NS, period_ns // 8))
 
     def close(self, linger_ms: int = 0) -> None:
         """After `serve`. A newest-wins message that has not been read yet is lost when its sender hangs up."""
@@ -92,6 +102,17 @@ class WallLoop:
             self._early.append((workers, topic, envelope))
             return
         frame = envelope if isinstance(envelope, bytes) else self.worker.codec.encode(envelope)
+        if topic is _TRANSITIONS or topic.supervisory:
+            self._gathered.append((workers, topic, frame))
+            if topic is _TRANSITIONS and monotonic_ns() < self._gather_until_ns:
+                return
+            gathered, self._gathered, self._gather_until_ns = self._gathered, [], monotonic_ns() + _GATHER_NS
+            for waiting in gathered:
+                self._send(*waiting)
+        else:
+            self._send(workers, topic, frame)
+
+    def _send(self, workers: list[str], topic: Topic, frame: bytes) -> None:
         for worker in workers:
             if not self._links.send(worker, topic, frame):
                 self.worker.counts["messages_dropped"] += 1
