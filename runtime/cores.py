@@ -4,12 +4,15 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from midstride.runtime.durations import MILLISECOND
+
+Poll = Callable[[int, int], list[tuple[int, int]]]
 Role = Literal["world", "restless", "control", "heavy", "wide", "background"]
 _REAL_TIME_PRIORITY = {"world": 40, "restless": 40, "control": 20}
 _IO_RANK = {"world": -1, "control": 5}  # the world's I/O thread goes second, which saves two switches a cycle
@@ -61,7 +64,7 @@ def take_role(role: Role, cores: Cores, rank: int = 0) -> str:
     A higher `rank` goes first within a role. Only the world is real-time without a core set aside: elsewhere a
     spinning policy would starve the supervisor that has to replace it. The `rank` of a pipeline's wide stages is
     how many workers they take: if those outnumber the other cores, they also use the world's, beneath it.
-    A restless world has the core to itself and never sleeps; it needs a `Respite`.
+    A restless world has the core to itself and never sleeps; it polls `with_respite`.
     """
     on_control_core = cores.control is not None and role in _REAL_TIME_PRIORITY
     mine = {cores.control} if cores.control is not None and on_control_core else cores.others
@@ -79,17 +82,18 @@ def take_role(role: Role, cores: Cores, rank: int = 0) -> str:
     return f"{where}, nice {os.getpriority(os.PRIO_PROCESS, 0)}"
 
 
-class Respite:
-    """Linux pauses a real-time thread that takes over 95% of a core. Called often, this steps down for 8% instead."""
+def with_respite(poll: Poll) -> Poll:
+    """Linux pauses a real-time thread that takes over 95% of a core. One that polls with this steps down for 8%."""
+    granted, resting = (os.sched_getscheduler(0), os.sched_getparam(0)), False
 
-    def __init__(self) -> None:
-        self._granted = (os.sched_getscheduler(0), os.sched_getparam(0))
-        self._resting = False
+    def resting_poll(timeout_s: int, events: int) -> list[tuple[int, int]]:
+        nonlocal resting
+        if resting != (time.monotonic_ns() % (100 * MILLISECOND) < 8 * MILLISECOND):
+            resting = not resting
+            os.sched_setscheduler(0, *((os.SCHED_OTHER, os.sched_param(0)) if resting else granted))
+        return poll(timeout_s, events)
 
-    def __call__(self, now_ns: int) -> None:
-        if self._resting != (resting := now_ns % 100_000_000 < 8_000_000):
-            self._resting = resting
-            os.sched_setscheduler(0, *((os.SCHED_OTHER, os.sched_param(0)) if resting else self._granted))
+    return resting_poll
 
 
 class Starvation:

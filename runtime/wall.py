@@ -1,13 +1,13 @@
 """The wall driver: one worker's loop on the real clock, linked to the others by ZeroMQ."""
 
 import select
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from time import monotonic_ns
 
 from midstride.runtime.alarm import Alarm
-from midstride.runtime.cores import Respite
+from midstride.runtime.cores import Poll, with_respite
 from midstride.runtime.durations import MICROSECOND, NEVER, Nanos
 from midstride.runtime.experience import Transition
 from midstride.runtime.links import Inlet, Links
@@ -18,7 +18,7 @@ from midstride.runtime.worker import Worker
 
 _SPIN_NS = 60 * MICROSECOND
 _TRANSITIONS, _GATHER_NS = TOPICS[Transition], 900 * MICROSECOND
-"""Above 1 kHz, transitions leave a few at a time, or with the next beat: waking another core costs more than a frame."""
+"""Above 1 kHz, transitions leave a few at a time, or with the next beat: waking another core is costly."""
 _EVENTS = 16  # from one wait
 
 
@@ -63,8 +63,7 @@ class WallLoop:
             for descriptor in (*lifelines, alarm.descriptor, *(inlet.descriptor for inlet in self._links.inlets)):
                 waiting.register(descriptor, select.EPOLLIN)
             if restless:
-                respite = Respite()
-                self._turn(lambda *given: respite(monotonic_ns()) or waiting.poll(*given), alarm, NEVER)
+                self._turn(with_respite(waiting.poll), alarm, NEVER)
             else:
                 self._turn(waiting.poll, alarm, min(_SPIN_NS, period_ns // 8))
 
@@ -73,7 +72,7 @@ class WallLoop:
         if self._early is None:
             self._links.close(linger_ms)
 
-    def _turn(self, wait: Callable[[int, int], list[tuple[int, int]]], alarm: Alarm, spin_ns: Nanos) -> None:
+    def _turn(self, wait: Poll, alarm: Alarm, spin_ns: Nanos) -> None:
         worker, work, receive = self.worker, self.worker.work, self._receive
         inlets = {inlet.descriptor: inlet for inlet in self._links.inlets}
         taken = list(self._links.inlets)
@@ -102,15 +101,16 @@ class WallLoop:
             self._early.append((workers, topic, envelope))
             return
         frame = envelope if isinstance(envelope, bytes) else self.worker.codec.encode(envelope)
-        if topic is _TRANSITIONS or topic.supervisory:
-            self._gathered.append((workers, topic, frame))
-            if topic is _TRANSITIONS and monotonic_ns() < self._gather_until_ns:
+        if topic is _TRANSITIONS:
+            if (now_ns := monotonic_ns()) < self._gather_until_ns:
+                self._gathered.append((workers, topic, frame))
                 return
-            gathered, self._gathered, self._gather_until_ns = self._gathered, [], monotonic_ns() + _GATHER_NS
-            for waiting in gathered:
+            self._gather_until_ns = now_ns + _GATHER_NS
+        if self._gathered and not topic.newest_wins:
+            for waiting in self._gathered:
                 self._send(*waiting)
-        else:
-            self._send(workers, topic, frame)
+            self._gathered.clear()
+        self._send(workers, topic, frame)
 
     def _send(self, workers: list[str], topic: Topic, frame: bytes) -> None:
         for worker in workers:

@@ -6,11 +6,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
+import toys
 from processes import MIDSTRIDE, WITH_TOYS, run_midstride, wait_for
 
+import midstride
 from midstride.deploy.local import alive
 from midstride.runtime.cores import claim_cores
 from midstride.runtime.store import read_summary
@@ -44,6 +47,30 @@ def test_four_actors_learn_on_loopback_and_ctrl_c_saves_and_leaves_nothing(tmp_p
     assert "Traceback" not in errors
     assert not any(map(alive, family))
     assert not list(home.iterdir())
+
+
+class Closing(toys.Counter):
+    def read(self, now):
+        return super().read(now) if self.step < 500 else None
+
+    def close(self):
+        with Path("closed").open("a") as file:
+            print(os.getpid(), file=file)
+
+
+def test_an_inline_world_that_never_sleeps_loses_no_step_and_closes_its_device(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    world = {"kind": f"{__file__}:Closing", "period": "400us", "expiry": "10s", "options": {"length": 10**6}}
+    experiment = {"world": world, "agent": {"kind": "toys:echo"}, "run": {"placement": "inline"}}
+
+    def watch(drive):
+        if drive.summary()["samples"] == 500:
+            drive.stop()
+
+    result = midstride.run(experiment, duration=60, out=tmp_path / "out", quiet=True, watch=watch)
+    assert (result.summary["status"], result.summary["samples"]) == ("stopped", 500)
+    assert str(result.summary["workers"]["world"]["pid"]) in (tmp_path / "closed").read_text().split()
+    assert midstride.replay(tmp_path / "out").commands == 501
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

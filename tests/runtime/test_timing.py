@@ -1,0 +1,88 @@
+"""What keeps short periods on time: the alarm, tapes packed in pieces, and a world that never sleeps."""
+
+import os
+import select
+import time
+from contextlib import closing
+from itertools import count
+
+import numpy as np
+import pytest
+
+from midstride.preparation import set_up
+from midstride.runtime import cores
+from midstride.runtime.alarm import Alarm
+from midstride.runtime.durations import MICROSECOND, MILLISECOND, NEVER
+from midstride.runtime.messages import Command, State
+from midstride.runtime.node import Placed, Plan, Taping
+from midstride.runtime.packing import unpack
+from midstride.runtime.taping import CALL_COLUMNS, SEND_COLUMNS, Taper, untable
+from midstride.targets import draft
+from midstride.wiring import Wiring
+
+
+def test_an_alarm_never_rings_early_and_repeats_on_its_own_grid():
+    with closing(Alarm(3 * MILLISECOND)) as alarm:
+        alarm.set(first_ns := time.monotonic_ns() + 2 * MILLISECOND)
+        for _ in range(3):
+            due_ns = alarm.due_ns
+            assert select.select([alarm.descriptor], (), (), 60)[0]
+            assert time.monotonic_ns() >= due_ns
+            alarm.hear()
+            assert alarm.due_ns > due_ns and (alarm.due_ns - first_ns) % (3 * MILLISECOND) == 0
+        alarm.set(NEVER)
+        assert not select.select([alarm.descriptor], (), (), 0.01)[0]
+
+
+def answering(taper, numbers):
+    """As an actor that answers each state with a command."""
+    for number in numbers:
+        state, action = State(1, number, number, 0.0, 0, 0, False, np.zeros(1)), np.full(2, number, np.float32)
+        taper.calls += print, ("there", 0, number, number, state), 10 * number, 10 * number + 1, 0
+        taper.sent.append(("here", 0, number, number, Command(1, number, number, action, True)))
+
+
+@pytest.mark.parametrize("ending", ["in pieces", "by a checkpoint"])
+def test_a_tape_packed_over_many_cycles_holds_every_step_once_and_in_order(ending):
+    nodes = {"actor": Placed("here", (State,), (Command,), None, NEVER), "eyes": Placed("there", (), (), None, NEVER)}
+    plan = Plan(nodes, (0,), taping=Taping(100 * MICROSECOND, 2**14, 2**20, NEVER))
+    taper, tapes = Taper("here", 0, plan, count(step=10 * MICROSECOND).__next__), []  # each look at the clock: 10 µs
+    taper._owners = {print: 1}
+    answering(taper, range(1, 201))
+    for number in range(201, 240 if ending == "in pieces" else 204):
+        tapes += filter(None, [taper.advance()])
+        assert not tapes or number > 205
+        answering(taper, [number])
+    assert len(tapes) == (ending == "in pieces")
+    first, second = (unpack(tape.contents) for tape in [*tapes, *taper.pack()])
+    assert (first["batch"], second["batch"]) == (0, 1)
+    for tape, numbers in ((first, range(1, 201)), (second, range(201, number + 1))):
+        assert untable(tape["calls"], CALL_COLUMNS)["began_ns"].tolist() == [10 * it for it in numbers]
+        assert untable(tape["sends"], SEND_COLUMNS)["number"].tolist() == [*numbers]
+        assert tape["commands"]["action"].tolist() == [[it, it] for it in numbers]
+
+
+@pytest.mark.parametrize(
+    ("placement", "period", "role"),
+    [
+        ("inline", "100us", "restless"),
+        ("inline", "1ms", "world"),
+        ("separate", "100us", "world"),
+        ("agent-thread", "100us", "world"),
+        ({"actor": "world"}, "100us", "world"),  # perception needs the core too
+    ],
+)
+def test_only_a_fast_world_with_its_core_to_itself_never_sleeps(placement, period, role):
+    changes = {"world.period": period, "run.placement": placement, "agent.kind": "toys:echo"}
+    with set_up(draft("Pendulum-v1", changes)) as setup:
+        wiring = Wiring(setup)
+        assert wiring.postings(wiring.plan(0))["world"].role == role
+
+
+def test_a_world_that_never_sleeps_stays_under_the_kernels_share_for_real_time(monkeypatch):
+    policy = [os.SCHED_FIFO]
+    monkeypatch.setattr(os, "sched_getscheduler", lambda _: policy[0])
+    monkeypatch.setattr(os, "sched_setscheduler", lambda _, wanted, __: policy.__setitem__(0, wanted))
+    monkeypatch.setattr(time, "monotonic_ns", count(step=MILLISECOND).__next__)
+    poll = cores.with_respite(lambda *_: policy[0])
+    assert 900 <= [poll(0, 1) for _ in range(1000)].count(os.SCHED_FIFO) < 950
