@@ -8,12 +8,13 @@ from typing import Any
 
 from midstride.devices.portraits import StandIn
 from midstride.devices.spaces import Actions, observation_copier
-from midstride.folders import Folder, read_portrait, run_folder, set_up_without_device, trained
+from midstride.folders import read_portrait, run_folder, set_up_without_device, trained
 from midstride.runtime.alone import alone
+from midstride.runtime.archives import read_archive, write_archive
 from midstride.runtime.arrays import Weights, finite
 from midstride.runtime.durations import NEVER, Nanos, nanos
-from midstride.runtime.errors import BadInput
-from midstride.runtime.files import Damaged, read_archive, write_archive
+from midstride.runtime.errors import BadInput, check_format
+from midstride.runtime.files import Damaged, Folder
 from midstride.runtime.messages import GOES_ON, Command, Observation
 from midstride.runtime.node import DRIVER, Context, Inheritance, Placed
 from midstride.runtime.store import EXPERIMENT
@@ -57,8 +58,7 @@ def load_policy(path: Folder) -> "TrainedPolicy":
         raise BadInput(f"There is no file {path}. Make one with `midstride export DIR`.")
     try:
         details, groups = read_archive(path)
-        if details.get("format", FORMAT) != FORMAT:
-            raise BadInput(f"{path} has format {details['format']}; this midstride reads {FORMAT}. Upgrade midstride.")
+        check_format(path, details.get("format", FORMAT), FORMAT)
         if "code" not in details or list(groups.setdefault("weights", {})) != details["weights"]:
             raise Damaged(f"{path.name} is not an exported policy")
     except Damaged as damage:

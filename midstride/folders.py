@@ -3,18 +3,16 @@
 import json
 import tomllib
 from collections.abc import Callable, Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from midstride.devices import portraits
 from midstride.preparation import Setup, set_up
 from midstride.runtime.checkpoints import Checkpoints
-from midstride.runtime.errors import BadInput
+from midstride.runtime.errors import BadInput, check_format
+from midstride.runtime.files import Folder
 from midstride.runtime.store import CHECKPOINTS, DEVICE, EXPERIMENT
 from midstride.targets import draft
-
-Folder = str | PathLike[str]
 
 
 def run_folder(folder: Folder) -> Path:
@@ -35,14 +33,13 @@ def trained(folder: Path, notice: Callable[[str], None]) -> Checkpoints:
 def read_portrait(folder: Path) -> dict[str, Any]:
     try:
         portrait: dict[str, Any] = json.loads((folder / DEVICE).read_bytes())
-        if portrait["format"] == portraits.FORMAT:
-            portraits.StandIn(portrait)
-            return portrait
+        check_format(folder, portrait["format"], portraits.FORMAT)
+        portraits.StandIn(portrait)
+    except BadInput:
+        raise
     except (OSError, ValueError, LookupError, TypeError):
         raise BadInput(f"{folder / DEVICE} is missing or damaged. `midstride resume` writes it anew.") from None
-    raise BadInput(
-        f"{folder} has format {portrait['format']}; this midstride reads {portraits.FORMAT}. Upgrade midstride."
-    )
+    return portrait
 
 
 def set_up_without_device(experiment: str | Mapping[str, Any], portrait: dict[str, Any]) -> Setup:

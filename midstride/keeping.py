@@ -10,7 +10,8 @@ from midstride.preparation import Setup
 from midstride.runtime.durations import NEVER, nanos
 from midstride.runtime.errors import explain
 from midstride.runtime.node import Context, Plan, Taping
-from midstride.runtime.recorder import SHARE, Recorder
+from midstride.runtime.recorder import Recorder
+from midstride.runtime.shelf import SHARE
 from midstride.runtime.store import Store
 
 VIRTUAL_PERIODS = 2000

@@ -1,6 +1,6 @@
 """Ranges for tile coding where a simulated world declares none, found by acting at random in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -21,13 +21,11 @@ def tile_ranges(
     declared = None if function else spaces.flatten_space(space)
     if isinstance(declared, spaces.Box) and np.abs([declared.low, declared.high], dtype=float).max() < _UNBOUNDED:
         return {}
-    device = build()
+    device, perceive = build(), function or partial(spaces.flatten, space)
     try:
-        readings = _wander(device, period_s)
+        seen = np.array([np.array(perceive(reading), np.float64).ravel() for reading in _wander(device, period_s)])
     finally:
         close_device(device)
-    perceive = function or partial(spaces.flatten, space)
-    seen = np.array([np.asarray(perceive(reading), np.float64).ravel() for reading in readings])
     if not len(seen) or not len(seen := seen[np.isfinite(seen).all(1)]):
         return {}
     least, most = seen.min(0), seen.max(0)
@@ -39,15 +37,15 @@ def tile_ranges(
     return {"low": low.tolist(), "high": high.tolist()}
 
 
-def _wander(device: Device, period_s: float) -> list[Any]:
+def _wander(device: Device, period_s: float) -> Iterator[Any]:
     actions, copy = Actions(device.action_space, None, hardware=False), observation_copier(device.observation_space)
-    rng, readings, action = np.random.default_rng(0), [], actions.safe
+    rng, action = np.random.default_rng(0), actions.safe
     actions.agent_space.seed(0)
     device.reset(0, rng)
     for now in range(0, _STEPS * nanos(period_s), nanos(period_s)):
         if (sample := device.read(now)) is None:
             continue
-        readings.append(copy(sample.observation))
+        yield copy(sample.observation)
         if sample.terminated or sample.truncated:
             device.reset(now, rng)
             continue
@@ -55,4 +53,3 @@ def _wander(device: Device, period_s: float) -> list[Any]:
             action = actions.agent_space.sample()
         device.write(now, actions.for_device(action if isinstance(action, np.ndarray) else int(action)))
     device.halt()
-    return readings

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from midstride.runtime.arrays import Array, Arrays
 from midstride.runtime.durations import SECOND
 from midstride.runtime.errors import BadInput
+from midstride.runtime.files import Folder
 from midstride.runtime.messages import TERMINATED, TRUNCATED
 from midstride.runtime.packing import unpack
 from midstride.runtime.segments import RUN, TAPES, Records
@@ -42,7 +42,7 @@ class Recording:
     """The files that could be read only in part."""
 
 
-def recorded(folder: str | PathLike[str]) -> Records:
+def recorded(folder: Folder) -> Records:
     path = Path(folder).expanduser()
     records = Records(path / RECORDING)
     if not records.paths:
@@ -50,7 +50,7 @@ def recorded(folder: str | PathLike[str]) -> Records:
     return records
 
 
-def read(folder: str | PathLike[str]) -> Recording:
+def read(folder: Folder) -> Recording:
     """All that is left of the recording, also of a run that was killed or is still going."""
     records, run = recorded(folder), {}
     metrics, reactions_ns = [], [np.empty(0)]

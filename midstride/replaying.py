@@ -6,10 +6,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from midstride.folders import Folder, set_up_without_device
+from midstride.folders import set_up_without_device
 from midstride.reading import recorded
 from midstride.runtime.durations import NEVER, SECOND, nanos
 from midstride.runtime.errors import BadInput
+from midstride.runtime.files import Folder
 from midstride.runtime.packing import unpack
 from midstride.runtime.replayer import Difference, Findings, Replayer
 from midstride.runtime.segments import END, RUN, TAPES, Records

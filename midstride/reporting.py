@@ -1,6 +1,5 @@
 """`report`: one HTML file that needs no network and runs no script."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from importlib.resources import files
@@ -11,7 +10,7 @@ from midstride.reports import sections
 from midstride.reports.charts import Markup, paragraph, swatch, table
 from midstride.reports.evidence import Evidence, gather, is_it_learning, was_it_on_time
 from midstride.runtime.errors import BadInput
-from midstride.runtime.files import replace
+from midstride.runtime.files import Folder, replace
 from midstride.runtime.store import REPORT
 
 COMPARISON = "comparison.html"
@@ -19,7 +18,7 @@ MOST_RUNS = 32
 _LONGEST_TEXT = 20_000
 
 
-def report(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+def report(*folders: Folder, out: Folder | None = None) -> Path:
     """Write the report of one run, or of several side by side, and return its path.
 
     `out` defaults to `report.html` in the run's folder, or for several to `comparison.html` in the current one.

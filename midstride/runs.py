@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from midstride import boards, transfer
+from midstride.costs import measured_costs
 from midstride.deploy.cluster import joined
 from midstride.driving import Drive, Watcher
 from midstride.experiment import Experiment, RunSettings
-from midstride.folders import Folder as Folder
 from midstride.folders import run_folder, trained
 from midstride.learners.learning import checked_arrays
 from midstride.preparation import Setup, set_up
@@ -27,6 +27,7 @@ from midstride.runtime import files
 from midstride.runtime.arrays import Weights
 from midstride.runtime.durations import format_seconds
 from midstride.runtime.errors import BadInput, RunFailed
+from midstride.runtime.files import Folder
 from midstride.runtime.store import ARM_REQUEST, DEVICE, EXPERIMENT, Store, read_summary
 from midstride.runtime.tally import EpisodeRow
 from midstride.spelling import dotted
@@ -109,7 +110,7 @@ def run(
     if tensorboard:
         changes["run.tensorboard"] = True
     if timing_from:
-        costs = {f"virtual.{name}": cost for name, cost in transfer.measured_costs(run_folder(timing_from)).items()}
+        costs = {f"virtual.{name}": cost for name, cost in measured_costs(run_folder(timing_from)).items()}
         changes = {"run.clock": "virtual"} | costs | changes
         if str(changes["run.clock"]).strip().lower() != "virtual":
             raise BadInput("--timing-from sets the costs of a simulation. Use it with --clock virtual.")

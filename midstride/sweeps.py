@@ -27,9 +27,10 @@ from midstride.deploy.tasks import as_completed, slots
 from midstride.intervals import Estimate
 from midstride.preparation import Setup, set_up
 from midstride.progress import counting, table
-from midstride.runs import Folder, resume, run, run_changes
+from midstride.runs import resume, run, run_changes
 from midstride.runtime import files
 from midstride.runtime.errors import BadInput, RunFailed
+from midstride.runtime.files import Folder
 from midstride.runtime.store import EPISODES, EVALUATIONS, EXPERIMENT, SUMMARY, lock_folder, read_episodes, read_summary
 from midstride.runtime.tally import EpisodeRow
 from midstride.targets import Target, draft

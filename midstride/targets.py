@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from midstride.complaints import complaint, syntax_advice, unknown_table, with_table
 from midstride.experiment import FORMAT, TABLES
-from midstride.runtime.errors import BadInput
+from midstride.runtime.errors import BadInput, check_format
 from midstride.spelling import advice, dotted, guess, key, respelled, word
 from midstride.usercode import anchor, refer_to
 from midstride.worlds.gym import registered, registered_ids
@@ -57,8 +57,7 @@ def draft(target: Target, changes: Mapping[str, Any] | None = None) -> Draft:
     """`changes` maps dotted keys to values; None leaves a key as it is. A new length replaces the target's."""
     name, given, folder = _find(target)
     tables = _plain(given)
-    if (written := tables.pop("format", FORMAT)) != FORMAT:
-        raise BadInput(f"{name} has format {written!r}; this midstride reads {FORMAT}. Upgrade midstride.")
+    check_format(name, tables.pop("format", FORMAT), FORMAT)
     changed = dotted(changes)
     if any(f"run.{length}" in changed for length in _LENGTHS) and isinstance(tables.get("run"), dict):
         tables["run"] = {kept: value for kept, value in tables["run"].items() if kept not in _LENGTHS}

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from midstride.runtime.archives import read_archive, write_archive
 from midstride.runtime.arrays import Arrays, Weights, sha256
-from midstride.runtime.errors import BadInput
-from midstride.runtime.files import Damaged, read_archive, write_archive
+from midstride.runtime.errors import BadInput, check_format
+from midstride.runtime.files import Damaged
 from midstride.runtime.messages import Checkpoint
 
 FORMAT = 1
@@ -204,8 +205,7 @@ def _file_name(number: int) -> str:
 
 def _read(path: Path) -> _Kept:
     details, groups = read_archive(path)
-    if details.get("format") != FORMAT:
-        raise BadInput(f"{path} has format {details.get('format')}; this midstride reads {FORMAT}. Upgrade midstride.")
+    check_format(path, details.get("format"), FORMAT)
     # A zip's index has no checksum of its own: damage there hides members silently.
     if any(list(groups.setdefault(group, {})) != names for group, names in details["arrays"].items()):
         raise Damaged(f"{path.name} is damaged (arrays are missing)")

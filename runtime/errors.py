@@ -17,6 +17,12 @@ class NeedsRestart(Exception):
     """Raised by a handler whose state is spoilt, to be replaced from its checkpoint. Other exceptions end the run."""
 
 
+def check_format(what: object, found: object, known: int) -> None:
+    """A stored file of another format is refused, never guessed at."""
+    if found != known:
+        raise BadInput(f"{what} has format {found!r}; this midstride reads {known}. Upgrade midstride.")
+
+
 def explain(error: BaseException) -> str:
     """One line: the exception, and the innermost place in the user's own code that it passed through."""
     if isinstance(error, BadInput | NeedsRestart | RunFailed):

@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from midstride.runtime.digest import Digest
 from midstride.runtime.durations import MICROSECOND, SECOND, Nanos
 from midstride.runtime.files import Damaged, replace
 from midstride.runtime.messages import MEGABYTE, Beat, Episode, Tape
 from midstride.runtime.node import Handler, Plan
-from midstride.runtime.overview import Digest, Overview
+from midstride.runtime.overview import Overview
 from midstride.runtime.packing import pack, unpack
-from midstride.runtime.segments import END, TAPES, Segment, segment_paths
+from midstride.runtime.segments import END, TAPES
+from midstride.runtime.shelf import SHARE, Shelf
 from midstride.runtime.store import OVERVIEW, RECORDING
 from midstride.runtime.tally import Tally
 from midstride.runtime.taping import KINDS, node_names, sender_names
 
 Sink = Callable[[str, int, dict[str, Any]], None]
 """Gets each JSON message's topic, the steps so far, and its fields."""
-SHARE = 4
-"""A file is closed at this fraction of the bound, apart from its keyframes, which may take as much again."""
 _MOST_WAITING_BYTES = 64 * MEGABYTE
 _BUILT_IN = {"origin_ns", "incarnation", "version", "samples", "updates", "weights_age_s"}
 _SUMMED = ("steps", "reward", "scheduled", "on_time", "ticks_skipped", "commands_expired", "world_ns")
@@ -40,8 +40,7 @@ class Recorder:
     ) -> None:
         self.handlers: dict[type, Handler] = dict.fromkeys((Beat, Episode, Tape), self._queue)
         self.sinks: list[Sink] = []
-        self.keyframe = 0
-        """The workers are to make a keyframe whenever this goes up."""
+        self._restarts = 0
         self._folder, self._bound_bytes, self._tally = folder, bound_bytes, tally
         self._totals = Counter({name: tally.counts[name] for name in ("world_ns", "steps", "episodes")})
         self._episodes_end = self._totals["steps"]
@@ -54,19 +53,14 @@ class Recorder:
         self._gauges: dict[str, dict[str, Any]] = {}
         self._updates: int | None = None
         self._incarnations: dict[str, int] = {}
-        self._older = {path: path.stat().st_size for path in segment_paths(folder / RECORDING)}
-        self._number = max((int(path.stem) for path in self._older), default=0)
-        self._about = about | {
+        about = about | {
             "midstride": version("midstride"),
-            "stretch": self._number + 1,
             "seed": [str(int(part)) for part in plan.seed],
             "nodes": node_names(plan),
             "senders": sender_names(plan),
             "kinds": [kind.__name__ for kind in KINDS],
         }
-        self._segment: Segment | None = None
-        self._closing: list[Segment] = []
-        self._size = self._unsealed_bytes = self._keyframe_bytes = 0
+        self._shelf = Shelf(folder / RECORDING, bound_bytes, about)
         self._began_s, self._overview_due_s = time.monotonic(), 0.0
         self._warned = False
 
@@ -77,6 +71,11 @@ class Recorder:
         pass
 
     @property
+    def keyframe(self) -> int:
+        """The workers are to make a keyframe whenever this goes up."""
+        return self._restarts + self._shelf.filled
+
+    @property
     def waiting_bytes(self) -> int:
         return self._queued_bytes - self._taken_bytes
 
@@ -85,7 +84,7 @@ class Recorder:
 
     def write(self, last: bool, notice: Callable[[str], None]) -> None:
         """Raises OSError, after which it may be called again."""
-        self._flush()
+        self._shelf.flush()
         for _ in range(len(self._waiting)):
             size, message = self._waiting.popleft()
             self._taken_bytes += size
@@ -97,11 +96,10 @@ class Recorder:
                 self._take_episode(message)
             else:
                 self._add("/events", {"text": message})
-            if self._unsealed_bytes > min(MEGABYTE, self._bound_bytes // SHARE**2):
-                self._flush()
+            self._shelf.flush_if_much_waits()
         if last:
-            self._add(END, {"stretch": self._about["stretch"]})
-        self._flush(last)
+            self._add(END, {"stretch": self._shelf.stretch})
+        self._shelf.flush(last)
         if last or (now_s := time.monotonic()) >= self._overview_due_s:
             self._digest.draw_timeline()
             replace(self._folder / OVERVIEW, json.dumps(self._overview.save()).encode(), durable=False)
@@ -123,7 +121,7 @@ class Recorder:
         self._digest.add(tape)
         if tape["incarnation"] > self._incarnations.get(message.worker, 0):  # so that a replay can go on after it
             self._incarnations[message.worker] = tape["incarnation"]
-            self.keyframe += 1
+            self._restarts += 1
         if "no_keyframe" in tape and not self._warned:
             self._warned = True
             notice(
@@ -132,15 +130,10 @@ class Recorder:
         if len(message.contents) > self._bound_bytes // 2:
             self._tally.count("records_lost")
             return
-        before = 0
         if "keyframe" in tape:
-            self._flush()
-            before = self._size
-            self._keyframe_bytes += len(message.contents)  # so that the flush below does not close the file
-        self._add(TAPES, message.contents)
-        if "keyframe" in tape:
-            self._flush()
-            self._keyframe_bytes += self._size - before - len(message.contents)
+            self._shelf.add_keyframe(int(self._totals["world_ns"]), message.contents)
+        else:
+            self._add(TAPES, message.contents)
 
     def _take_episode(self, episode: Episode) -> None:
         """It is reported at once, so it is ahead of the beats' totals."""
@@ -206,29 +199,4 @@ class Recorder:
         if isinstance(value, dict):
             for sink in self.sinks:
                 sink(topic, steps, value)
-        if not self._bound_bytes:
-            return
-        if self._segment is None:
-            self._number += 1
-            self._segment = Segment(self._folder / RECORDING / f"{self._number:06}.mcap", self._about, world_ns)
-        self._segment.add(topic, world_ns, value)
-        self._unsealed_bytes += len(value) if isinstance(value, bytes) else 100
-
-    def _flush(self, last: bool = False) -> None:
-        """Older files go before the newest grows, so the bound holds at every moment."""
-        if segment := self._segment:
-            self._size, self._unsealed_bytes = segment.seal(), 0
-            full = self._size - min(self._keyframe_bytes, self._bound_bytes // 2) >= self._bound_bytes // SHARE
-            if full or last:
-                self._older[segment.path] = segment.seal(finished=True)
-                self._closing.append(segment)
-                self._segment, self._size, self._keyframe_bytes = None, 0, 0
-                self.keyframe += full
-        writing = [*self._closing, *filter(None, [self._segment])]
-        for path in sorted(self._older.keys() - {segment.path for segment in writing}):
-            if self._bound_bytes and self._size + sum(self._older.values()) > self._bound_bytes:
-                path.unlink(missing_ok=True)
-                del self._older[path]
-        for segment in writing:
-            segment.flush()
-        self._closing.clear()
+        self._shelf.add(topic, world_ns, value)

@@ -13,7 +13,7 @@ from mcap.stream_reader import StreamReader
 from mcap.writer import MCAP0_MAGIC, Writer
 
 from midstride.runtime.durations import Nanos
-from midstride.runtime.errors import BadInput
+from midstride.runtime.errors import BadInput, check_format
 
 FORMAT = 1
 RUN, TAPES, END = "/run", "/tapes", "/end"
@@ -121,6 +121,6 @@ def _read(path: Path) -> Iterator[Record]:
                 topics[record.id] = record.topic
             elif isinstance(record, Message):
                 topic = topics[record.channel_id]
-                if topic == RUN and (found := json.loads(record.data).get("format")) != FORMAT:
-                    raise BadInput(f"{path} has format {found}; this midstride reads {FORMAT}. Upgrade midstride.")
+                if topic == RUN:
+                    check_format(path, json.loads(record.data).get("format"), FORMAT)
                 yield Record(topic, record.log_time, record.data)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from midstride.runtime.checkpoints import Checkpoints
-from midstride.runtime.errors import BadInput
+from midstride.runtime.errors import BadInput, check_format
 from midstride.runtime.files import locked, replace
 from midstride.runtime.tally import EpisodeRow, Episodes, Tally
 
@@ -184,10 +184,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
         summary: dict[str, Any] = json.loads((folder / SUMMARY).read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
-    if summary.get("format") != FORMAT:
-        raise BadInput(
-            f"{folder} has format {summary.get('format')}; this midstride reads {FORMAT}. Upgrade midstride."
-        )
+    check_format(folder, summary.get("format"), FORMAT)
     return summary
 
 

@@ -9,7 +9,7 @@ from recorded import AGENTS, midstride_command, record, record_agent, wanderer
 
 import midstride
 from midstride import BadInput
-from midstride.runtime import recorder
+from midstride.runtime.shelf import Shelf
 
 
 def assert_complete(folder, result):
@@ -29,7 +29,7 @@ def test_each_kind_of_agent_replays_exactly(tmp_path, agent):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_each_kind_of_agent_replays_from_a_keyframe_alone(tmp_path, agent, monkeypatch):
-    flush = recorder.Recorder._flush
+    flush = Shelf.flush
 
     def close_files_early(self, last=False):
         bound, self._bound_bytes = self._bound_bytes, 80_000
@@ -37,7 +37,7 @@ def test_each_kind_of_agent_replays_from_a_keyframe_alone(tmp_path, agent, monke
         flush(self, last)
         self._bound_bytes, self._older = bound, older | self._older
 
-    monkeypatch.setattr(recorder.Recorder, "_flush", close_files_early)
+    monkeypatch.setattr(Shelf, "flush", close_files_early)
     monkeypatch.setattr("midstride.driving._WRITE_EVERY_S", 0.0)
     record_agent(agent, tmp_path, steps=900)
     paths = sorted((tmp_path / "recording").iterdir())

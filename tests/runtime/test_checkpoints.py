@@ -19,8 +19,8 @@ import toys
 
 import midstride
 from midstride import BadInput
+from midstride.runtime import archives, files
 from midstride.runtime import checkpoints as module
-from midstride.runtime import files
 from midstride.runtime import store as store_module
 from midstride.runtime.checkpoints import Checkpoints
 from midstride.runtime.messages import Checkpoint
@@ -102,7 +102,7 @@ def die_at_line(number):
     lines = count()
 
     def trace(frame, event, _):
-        if frame.f_code.co_filename not in (module.__file__, files.__file__):
+        if frame.f_code.co_filename not in (module.__file__, files.__file__, archives.__file__):
             return None
         if event == "line" and next(lines) == number:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -169,7 +169,7 @@ def test_a_damaged_block_costs_only_older_rows_and_the_numbering_goes_on(tmp_pat
 def test_no_whole_checkpoint_and_a_later_format_are_refused(tmp_path):
     saved_up_to(tmp_path, 10)
     (path,) = tmp_path.iterdir()
-    files.write_archive(path, {"format": module.FORMAT + 1}, {})
+    archives.write_archive(path, {"format": module.FORMAT + 1}, {})
     with pytest.raises(BadInput, match="Upgrade midstride"):
         reopen(tmp_path)
     path.write_bytes(b"junk")
@@ -181,7 +181,7 @@ def test_no_whole_checkpoint_and_a_later_format_are_refused(tmp_path):
 def test_a_pickled_array_is_never_loaded(tmp_path):
     np.savez(tmp_path / "checkpoint-000000001.npz", **{"weights/w": np.array([print], object)})
     with pytest.raises(files.Damaged, match="pickle"):
-        files.read_archive(tmp_path / "checkpoint-000000001.npz")
+        archives.read_archive(tmp_path / "checkpoint-000000001.npz")
 
 
 def test_saves_that_fail_at_random_lose_nothing_and_leave_no_stray_file(tmp_path, monkeypatch):
@@ -305,10 +305,10 @@ def test_the_newest_rows_are_restored_without_reading_the_older(tmp_path):
 
 @pytest.mark.parametrize("array", [np.float32(2), np.zeros((0, 3)), np.arange(6).reshape(2, 3).T, np.array([True])])
 def test_numpy_reads_any_array_of_an_archive(tmp_path, array):
-    files.write_archive(tmp_path / "a.npz", {}, {"group": {"name": array}})
+    archives.write_archive(tmp_path / "a.npz", {}, {"group": {"name": array}})
     for found in (
         np.load(tmp_path / "a.npz")["group/name"],
-        files.read_archive(tmp_path / "a.npz")[1]["group"]["name"],
+        archives.read_archive(tmp_path / "a.npz")[1]["group"]["name"],
     ):
         np.testing.assert_array_equal(found, array, strict=True)
 
