@@ -56,11 +56,12 @@ def doctor(target: Target, *, set: Mapping[str, Any] | None = None, arm: bool = 
     drafted, checkup = draft(target, set), Checkup()
     world = check_world(drafted)
     period_s = _robot(checkup, world) if isinstance(world, RobotSettings) else _device(checkup, world, arm)
+    usable = checkup.ok
     lateness = [late for late, _ in _paced(lambda: None, MILLISECOND, 300)]
     p50, p99 = checkup.figures.setdefault("timer_jitter_us", _percentiles(lateness)).values()
     fix = "Close busy programs, choose the performance CPU governor, or lengthen the period."
     checkup.add("timer jitter", f"p50 {p50:.0f} µs, p99 {p99:.0f} µs", fix * bool(period_s and p99 > period_s * 5e5))
-    if checkup.ok:
+    if usable:
         with set_up(drafted) as setup:
             checkup.add("agent", f"{setup.experiment.agent.kind} fits, with a state of {setup.problem.state_size}")
             _pipeline(checkup, setup)

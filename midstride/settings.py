@@ -28,8 +28,13 @@ from midstride.spelling import key, respelled, word
 from midstride.usercode import anchor
 
 
+def folder_of(info: ValidationInfo) -> Path:
+    """Where the experiment's relative paths start."""
+    return Path((info.context or {}).get("folder", Path.cwd()))
+
+
 def _anchored(reference: str, info: ValidationInfo) -> str:
-    return anchor(reference, (info.context or {}).get("folder", Path.cwd()))
+    return anchor(reference, folder_of(info))
 
 
 def _positive(seconds: float) -> float:

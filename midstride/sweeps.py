@@ -199,7 +199,7 @@ def _resolve(target: Target, changes: dict[str, Any]) -> Setup:
 def _digest(value: Any) -> str:
     """Also covers the user's files that `value` names, so that results never outlive an edit to one."""
     text = json.dumps(value, sort_keys=True, default=str)
-    sources = [Path(json.loads(f'"{name}"')) for name in re.findall(r'"([^"]+\.py):\w+"', text)]
+    sources = [Path(json.loads(f'"{name}"')) for name in re.findall(r'"([^"]+\.py):[^"]+"', text)]
     contents = b"".join(source.read_bytes() for source in sources if source.is_file())
     return hashlib.sha256(f"{version('midstride')}{text}".encode() + contents).hexdigest()[:8]
 

@@ -14,7 +14,7 @@ from midstride.complaints import complaint, syntax_advice, unknown_table, with_t
 from midstride.experiment import FORMAT, TABLES
 from midstride.runtime.errors import BadInput, check_format
 from midstride.spelling import advice, dotted, guess, key, respelled, word
-from midstride.usercode import anchor, refer_to
+from midstride.usercode import locate, refer_to
 from midstride.worlds.gym import registered, registered_ids
 
 Target = str | os.PathLike[str] | Mapping[str, Any]
@@ -107,7 +107,7 @@ def _no_target(name: str, path: Path) -> str:
     files = sorted(str(near / file) for file in glob("*.toml", root_dir=near))  # noqa: PTH207
     meant = guess(name, [*registered_ids(), *examples(), *files])
     meant = meant or f"The bundled examples are {', '.join(examples())}."
-    return f"{name!r:.200} is no experiment file, bundled example or Gymnasium id (your own is `module:Id`). {meant}"
+    return f"{name!r:.200} is no experiment file, bundled example or Gymnasium id (your own is `file.py:Id`). {meant}"
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -130,9 +130,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _typed_here(value: Any, folder: Path) -> Any:
     """A changed `file.py:name` that is not beside the experiment file is where the user stands."""
     file, _, name = value.strip().rpartition(":") if isinstance(value, str) else ("", "", "")
-    here = file.endswith(".py") and name.isidentifier() and os.path.isfile(file)  # noqa: PTH113
-    if here and not (folder / file).exists():
-        return anchor(value, Path.cwd())
+    if file.endswith(".py") and os.path.isfile(file) and not (folder / file).exists():  # noqa: PTH113
+        return f"{locate(file, Path.cwd())}:{name}"
     return value
 
 

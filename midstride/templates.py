@@ -77,7 +77,7 @@ _JOINTS = {
 _GYM = """\
 [world]
 kind = "gym"
-id = "Pendulum-v1"  # any Gymnasium id, or "module:Id" for your own
+id = "Pendulum-v1"  # any Gymnasium id, or "file.py:Id" for your own
 period = "50ms"
 
 [agent]

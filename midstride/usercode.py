@@ -21,9 +21,12 @@ def anchor(reference: str, folder: Path) -> str:
     source, _, name = map(str.strip, reference.rpartition(":"))
     if not source or not name.isidentifier():
         raise BadInput(f'{reference!r} does not name code. Write "my_file.py:name" or "my_module:name".')
-    if source.endswith(".py"):
-        source = str((folder / Path(source).expanduser()).resolve())
-    return f"{source}:{name}"
+    return f"{locate(source, folder)}:{name}"
+
+
+def locate(source: str, folder: Path) -> str:
+    """A file's absolute path, or a module's name as it is."""
+    return str((folder / Path(source).expanduser()).resolve()) if source.endswith(".py") else source
 
 
 def refer_to(code: Any) -> str:
@@ -37,30 +40,27 @@ def refer_to(code: Any) -> str:
 
 def load(reference: str) -> Any:
     source, _, name = reference.rpartition(":")
-    try:
-        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
-    except BadInput:
-        raise
-    except Exception as error:
-        raise BadInput(f"Cannot import {source}: {explain(error)}") from error
-    if not hasattr(module, name):
+    if not hasattr(module := import_source(source), name):
         raise BadInput(f"{source} defines no {name!r}. Check the name after the colon.")
     return getattr(module, name)
 
 
-def search_here() -> None:
-    """Let imports find modules in the working folder, as they would under `python -m`, but last."""
-    _search(Path.cwd())
+def import_source(source: str) -> Any:
+    """A file, or a module that is installed or in the working folder."""
+    try:
+        if source.endswith(".py"):
+            return _import_file(Path(source))
+        _search(Path.cwd())
+        return importlib.import_module(source)
+    except BadInput:
+        raise
+    except Exception as error:
+        raise BadInput(f"Cannot import {source}: {explain(error)}") from error
 
 
 def _search(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
-
-
-def _import_module(name: str) -> Any:
-    search_here()
-    return importlib.import_module(name)
 
 
 def _import_file(original: Path) -> Any:

@@ -27,6 +27,6 @@ class CustomWorldSettings(WorldSettings):
         if missing := [name for name in _REQUIRED if not hasattr(device, name)]:
             hint = " `hardware` is True if something real moves, else False." if "hardware" in missing else ""
             if isinstance(device, Env):
-                hint = ' Register a Gymnasium environment in its file, and give id = "module:Id" in place of `kind`.'
+                hint = ' Register a Gymnasium environment in its file, and give id = "file.py:Id" in place of `kind`.'
             raise BadInput(f"{self.kind} is not a Device: it lacks {', '.join(missing)}.{hint}")
         return guarded(device, self.limits, self.safe_action, self.period, self.ramp)

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from typing import Annotated, Any, Self
 
 import gymnasium
-from pydantic import AfterValidator, Field, PrivateAttr
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo
 
 from midstride.devices.device import Device
 from midstride.devices.gym import GymDevice
 from midstride.runtime.errors import BadInput, explain
-from midstride.settings import WorldSettings
+from midstride.settings import WorldSettings, folder_of
 from midstride.spelling import guess, word
-from midstride.usercode import search_here
+from midstride.usercode import import_source, locate
 
 
 def registered_ids() -> list[str]:
@@ -32,10 +32,9 @@ def registered(typed: str) -> str | None:
     return max(specs, key=lambda spec: spec.version or 0).id if specs else None
 
 
-def _id(typed: str) -> str:
-    if typed.partition(":")[0].endswith(".py"):
-        raise ValueError("leave out the .py. Write `module:Id`, where importing the module calls gymnasium.register.")
-    return registered(typed) or typed.strip()
+def _id(typed: str, info: ValidationInfo) -> str:
+    source, _, name = map(str.strip, typed.rpartition(":"))
+    return f"{locate(source, folder_of(info))}:{name}" if source else registered(name) or name
 
 
 class GymSettings(WorldSettings):
@@ -57,16 +56,17 @@ class GymSettings(WorldSettings):
     def build(self) -> Device:
         if self._registration:
             gymnasium.registry.setdefault(self.id, self._registration)
-        if ":" in self.id:
-            search_here()
+        source, _, name = self.id.rpartition(":")
+        if source:
+            import_source(source)
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*is out of date")
-                env = gymnasium.make(self.id, **{"disable_env_checker": True, **self.options})
+                env = gymnasium.make(name, **{"disable_env_checker": True, **self.options})
         except gymnasium.error.UnregisteredEnv:
-            meant = guess(self.id.rpartition(":")[2], registered_ids())
-            meant = meant or "Your own is `module:Id`, where importing the module calls gymnasium.register."
-            raise BadInput(f"world.id: Gymnasium has no {self.id!r}. {meant}") from None
+            meant = guess(name, registered_ids())
+            meant = meant or "Your own is `file.py:Id`, where that file calls gymnasium.register."
+            raise BadInput(f"world.id: Gymnasium has no {name!r}. {meant}") from None
         except gymnasium.error.DependencyNotInstalled as error:
             fix = "Install midstride with its `mujoco` extra." if "mujoco" in str(error).lower() else error
             raise BadInput(f"{self.id} needs another package. {fix}") from None

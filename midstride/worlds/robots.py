@@ -14,7 +14,7 @@ from midstride.devices.device import DeviceFault
 from midstride.devices.guard import RAMP_S
 from midstride.runtime.durations import format_seconds, nanos
 from midstride.runtime.errors import BadInput
-from midstride.settings import Code, Duration, PositiveDuration, Share, Table, Word, WorldSettings
+from midstride.settings import Code, Duration, PositiveDuration, Share, Table, Word, WorldSettings, folder_of
 from midstride.usercode import load
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _finite(seconds: float) -> float:
 
 
 def _beside_the_file(path: str, info: ValidationInfo) -> str:
-    return str((info.context or {}).get("folder", Path.cwd()) / Path(path).expanduser())
+    return str(folder_of(info) / Path(path).expanduser())
 
 
 Limit = Annotated[tuple[float, float], BeforeValidator(_both_ways), AfterValidator(_ordered)]

@@ -1,11 +1,13 @@
 """What people type and save means the same as the clean form, or gets a message that names the cause."""
 
+import json
 import subprocess
 import sys
 
 import gymnasium
 import pytest
 import toys
+from processes import run_midstride
 from toys import play
 from typer.testing import CliRunner
 
@@ -82,8 +84,8 @@ def test_a_file_as_people_save_it(clean, typed, tmp_path):
         ('"toys:echo"', '"sac"\nhidden = "64,64"', "give a list"),
         ("[run]", "[run]\nhosts.learner.label = 1", "run.hosts.learner.label. Did you mean 'labels'"),
         ("Pendulum-v1", "Pendulm-v1", "Did you mean 'Pendulum-v1'"),
-        ("Pendulum-v1", "mine.py:Mine-v0", "leave out the .py"),
-        ('"gym"\nid = "Pendulum-v1"', '"gymnasium.envs.classic_control:PendulumEnv"', 'give id = "module:Id"'),
+        ("Pendulum-v1", "mine.py:Mine-v0", "There is no file"),
+        ('"gym"\nid = "Pendulum-v1"', '"gymnasium.envs.classic_control:PendulumEnv"', 'give id = "file.py:Id"'),
         ("[world]", "Format = 2\n[world]", "has format 2"),
     ],
 )
@@ -180,6 +182,18 @@ def test_code_named_by_set_is_found_beside_the_file_or_else_here(tmp_path, monke
     for folder in (tmp_path, tmp_path / "away"):
         (folder / "eyes.py").write_bytes(("\ufeff" + EYES.replace("\n", "\r\n")).encode())
         assert play(changes, file, steps=1).experiment.perception.function == f"{folder}/eyes.py:first"
+
+
+def test_an_environment_registered_in_a_file_is_found_from_any_folder(tmp_path):
+    (home := tmp_path / "my wörk").mkdir()
+    (home / "mine.py").write_text(
+        "import gymnasium\nfrom gymnasium.envs.classic_control import PendulumEnv\n"
+        "gymnasium.register('Mine-v0', PendulumEnv, max_episode_steps=7)\n"
+    )
+    trained = run_midstride("run", "mine.py:Mine-v0", "--clock", "virtual", "--steps", 9, "--out", "run", cwd=home)
+    assert trained.returncode == 0, trained.stderr
+    evaluated = run_midstride("eval", home / "run", "--episodes", 1, "--json", cwd=tmp_path)
+    assert json.loads(evaluated.stdout)["steps"] == 7
 
 
 def test_a_module_in_the_working_folder_is_found(tmp_path):
