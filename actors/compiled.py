@@ -13,6 +13,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
+from midstride.runtime.errors import BadInput
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning, so that divergence shows.
@@ -48,7 +50,13 @@ def kernel(function: Function) -> Function:
     every module that the function's module imports kernels from, by `from module import name`.
     """
     function.__qualname__ += f"_{_stamp(function.__module__):08x}"
-    dispatcher = numba.njit(cache=True, _nrt=True, pipeline_class=_SelfContained, **_OPTIONS)(function)
+    try:
+        dispatcher = numba.njit(cache=True, _nrt=True, pipeline_class=_SelfContained, **_OPTIONS)(function)
+    except RuntimeError as error:  # nothing is compiled yet: this is only about the cache
+        raise BadInput(
+            "Compiled kernels cannot be stored, in the installation or in ~/.cache. "
+            "Set the environment variable NUMBA_CACHE_DIR to a folder that you can write to."
+        ) from error
     # numba would otherwise compile again for each constant that a caller passes.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(numba.types.unliteral, args)), kws)

@@ -162,7 +162,8 @@ class View:
         if not self._announced and summary["status"] != "starting":
             self._announced, experiment = True, drive.wiring.setup.experiment
             period = format_seconds(drive.wiring.setup.problem.period_s)
-            self._say(f"{self._name}: {experiment.agent.kind} every {period}, on the {experiment.run.clock} clock")
+            kind = experiment.agent.kind.rpartition("/")[2]
+            self._say(f"{self._name}: {kind} every {period}, on the {experiment.run.clock} clock")
             for name, worker in summary["workers"].items():
                 if "granted" in worker:
                     where = f"on {worker['host']}, " * bool(experiment.run.hosts)
