@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from midstride.actors.model import Model
 from midstride.actors.network import forward_s
-from midstride.actors.search import FAILED, LOST, conclude, grow, new_tree, plant
+from midstride.actors.search import FAILED, LOST, Tree, conclude, grow, new_tree, plant
 from midstride.runtime.arrays import Array, Weights
 from midstride.runtime.errors import BadInput
 from midstride.runtime.experience import Choice
@@ -85,13 +85,13 @@ class MctsPolicy:
             return
         self._trouble, self._wanders = "", not self._greedy and weights["scales"][LOST]
         network = weights["network"], weights["normaliser"], weights["scales"]
-        if plant(*self.tree, *network, state, self._pending, self._last) == FAILED:
+        if plant(*self._own_tree(), *network, state, self._pending, self._last) == FAILED:
             self._trouble = self._model.trouble()
 
     def think(self, weights: Weights, simulations: int) -> int:
         if self._trouble:
             return 0
-        made = grow(*self.tree, weights["network"], weights["normaliser"], weights["scales"], simulations)
+        made = grow(*self._own_tree(), weights["network"], weights["normaliser"], weights["scales"], simulations)
         if made == FAILED:
             self._trouble = self._model.trouble()
         return max(made, 0)
@@ -109,6 +109,11 @@ class MctsPolicy:
                 pending[: delay - 1] = pending[1:delay]
             pending[max(delay - 1, 0) :] = self._action
         return choice
+
+    def _own_tree(self) -> Tree:
+        """A tree out of a keyframe holds the model's address in another process."""
+        self.tree.head["model"] = self._model.address
+        return self.tree
 
     def _decide(self, rng: Generator, counts: dict[str, float]) -> Choice:
         _, nodes, edges, states, *_ = self.tree

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +59,7 @@ class Replay:
 
 
 def replay(folder: Folder) -> Replay:
-    """It is exact on the machine, and with the versions of midstride and of your own code, that made the run."""
+    """It is exact on the machine, and with the libraries and the code of yours, that made the run."""
     records, summary = recorded(folder), read_summary(Path(folder).expanduser())
     findings, gaps = Findings(), list[str]()
     difference = _play(records, findings, gaps)
@@ -122,8 +121,10 @@ def _play(records: Records, findings: Findings, gaps: list[str]) -> str | None:
 
 def _replayer(run: dict[str, Any], findings: Findings) -> tuple[Replayer, int]:
     """With the world time from which messages may have been poisoned on purpose."""
-    if run["midstride"] != version("midstride") or run["kinds"] != [kind.__name__ for kind in KINDS]:
-        raise BadInput(f"This run was made by midstride {run['midstride']}, and only that version can replay it.")
+    if run["kinds"] != [kind.__name__ for kind in KINDS]:
+        raise BadInput(
+            f"This run was made by midstride {run['midstride']}, whose messages differ. Replay it with that."
+        )
     setup = set_up_without_device(run["experiment"], run["device"])
     experiment = setup.experiment
     plan = replace(Wiring(setup).plan(0), seed=tuple(map(int, run["seed"])))

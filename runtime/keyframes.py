@@ -228,11 +228,8 @@ class _Thaw:
             case ["closure", [module, name, line, instructions], parts]:
                 defaults, named_defaults, *cells = self._each(parts)
                 outer = _find(module, name.partition(".<locals>")[0])
-                code = next(
-                    code
-                    for code in _nested(outer.__code__)
-                    if (code.co_qualname, code.co_firstlineno, code.co_code) == (name, line, instructions)
-                )
+                alike = [it for it in _nested(outer.__code__) if (it.co_qualname, it.co_code) == (name, instructions)]
+                code = sorted(alike, key=lambda it: abs(it.co_firstlineno - line))[0]  # a later release moves lines
                 made = FunctionType(code, vars(sys.modules[module]), None, defaults, tuple(cells))
                 made.__kwdefaults__ = named_defaults
             case ["tuple", kind, items]:

@@ -5,10 +5,12 @@ import tracemalloc
 
 import pytest
 import toys
+from processes import run_midstride
 from recorded import AGENTS, midstride_command, record, record_agent, wanderer
 
 import midstride
 from midstride import BadInput
+from midstride.runtime import keyframes
 from midstride.runtime.shelf import Shelf
 
 
@@ -46,6 +48,18 @@ def test_each_kind_of_agent_replays_from_a_keyframe_alone(tmp_path, agent, monke
     replayed = midstride.replay(tmp_path)
     assert replayed.ok and replayed.weights_match and not replayed.complete, replayed
     assert 100 < replayed.commands < 900 and "trimmed" in replayed.limits[0]
+    elsewhere = run_midstride("replay", tmp_path, "--json", cwd=tmp_path)  # where compiled code has other addresses
+    assert json.loads(elsewhere.stdout)["commands"] == replayed.commands
+
+
+def test_a_keyframe_outlasts_a_release_that_moves_its_code_to_other_lines():
+    frozen = keyframes.freeze(adder(2), {}, 2**20)
+    frozen["root"][2][2] += 7  # the closure's first line
+    assert keyframes.thaw(frozen, {})(3) == 5
+
+
+def adder(amount):
+    return lambda value: value + amount
 
 
 @pytest.mark.parametrize(
