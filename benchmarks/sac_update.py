@@ -76,7 +76,7 @@ def sbx(states, actions, width, batch, seed):
 
     settings = {"policy_kwargs": {"net_arch": [width, width]}, "learning_starts": SAMPLES, "seed": seed}
     model = SAC("MlpPolicy", Noise(states, actions), **settings).learn(SAMPLES)
-    return min(best_s(lambda count=count: model.train(count, batch)) / count for count in (1, IN_A_CALL))
+    return [best_s(lambda count=count: model.train(count, batch)) / count for count in (1, IN_A_CALL)]
 
 
 def measure(peers):
@@ -88,16 +88,16 @@ def measure(peers):
     runs = turns.take_turns(contenders, ROUNDS)
     rate, rows = max(runs["rate"]), []
     for size in (SMALL, LARGE):
-        floor_s, ours_s, sbx_s = multiply_adds(*size) / rate, min(runs["ours", size]), min(runs["sbx", size])
+        floor_s, ours_s = multiply_adds(*size) / rate, min(runs["ours", size])
+        sbx_s = [min(times) for times in zip(*runs["sbx", size], strict=True)]
         name = "{0} inputs, {2}×{2}, batch {3}".format(*size)
-        rows.append([name, *(f"{time_s * 1e6:,.0f} µs" for time_s in (floor_s, ours_s, sbx_s))])
+        rows.append([name, *(f"{time_s * 1e6:,.0f} µs" for time_s in (floor_s, ours_s, *sbx_s))])
     return f"""\
-One update of plain SAC with its sampling, on one core, at the best of {ROUNDS} rounds. SBX makes one or {IN_A_CALL} in
-a call, whichever is quicker. The floor is the update's multiply-adds at the best rate that any matrix product reached,
-{2 * rate / 1e9:.0f} GFLOP/s.
+One update of plain SAC with its sampling, on one core, at the best of {ROUNDS} rounds. The floor is the update's
+multiply-adds at the best rate that any matrix product reached, {2 * rate / 1e9:.0f} GFLOP/s.
 
-{table(["", "Floor", "midstride", "SBX"], rows)}
+{table(["", "Floor", "midstride", "SBX", f"SBX, {IN_A_CALL} in a call"], rows)}
 
-{turns.verdict("256×256, speed against SBX", sbx_s / ours_s, least=1.8)}
+{turns.verdict("256×256, speed against the quicker SBX", min(sbx_s) / ours_s, least=1.8)}
 {turns.verdict("256×256, time against the floor", ours_s / floor_s, most=1.25)}
 """
