@@ -72,7 +72,7 @@ class Journal(Protocol):
         ...
 
     def load(self, start: int, rows: Arrays) -> None:
-        """Put back saved rows, before `restore`. Calls come in order and join up; the first may start anywhere."""
+        """Put back saved rows, before `restore`. They may start at any number."""
         ...
 
 

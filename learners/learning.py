@@ -177,9 +177,8 @@ class Learning:
         self._context.send(Checkpoint(orders.save, details, weights, state, oldest, first, rows))
 
     def _restore(self, saved: Saved) -> None:
-        if self._replay is not None:
-            for start, rows in saved.rows:
-                self._replay.load(start, rows)
+        if self._replay is not None and saved.rows:
+            self._replay.load(saved.first_row, saved.rows)
         self._learner.restore(snapshot(saved.state))
         self._version, self._samples = saved.details["gauges"]["version"], saved.details["gauges"]["samples"]
         self._context.rng.bit_generator.state = json.loads(saved.details["random"])

@@ -46,7 +46,7 @@ def keeping_meaning(drafted: Draft, source: Path) -> Draft:
 
 
 def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
-    """The source's learner, with the newest of its replay, and this run's own random numbers."""
+    """The source's learner, with this run's own random numbers."""
     then, now = (portrait["action_space"] for portrait in (read_portrait(source), setup.portrait))
     if any(np.ravel(then.get(key)).tolist() != np.ravel(now.get(key)).tolist() for key in ("kind", "n", "shape")):
         raise BadInput(f"The actions of this world do not match those of {source}. Start from a run with the same.")
@@ -56,11 +56,6 @@ def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
             f"The features of {source} cover its own observation space, and this world has another. "
             "Set perception.low and perception.high for both, and train anew."
         )
-    rows, first = {}, 0
-    if saved.rows:
-        newest = saved.rows[-1][1]
-        rows = {name: np.concatenate([run[name] for _, run in saved.rows])[-KEPT_ROWS:].copy() for name in newest}
-        first = saved.rows[-1][0] + len(next(iter(newest.values()))) - len(next(iter(rows.values())))
     random = json.dumps(np.random.default_rng(setup.experiment.run.seed).bit_generator.state)
     details = saved.details | {"gauges": saved.details["gauges"] | {"samples": 0}, "random": random}
-    return Checkpoint(0, details, saved.weights, saved.state, first, first, rows)
+    return Checkpoint(0, details, saved.weights, saved.state, saved.first_row, saved.first_row, saved.rows)

@@ -5,10 +5,10 @@ costs the same however full replay is.
 """
 
 import secrets
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,9 @@ class Saved:
     details: dict[str, Any]
     weights: Weights
     state: Arrays
-    rows: list[tuple[int, Arrays]]
-    """Consecutive runs of replay rows, each with the number of its first."""
+    first_row: int
+    rows: Arrays
+    """Of replay, from that number on."""
 
 
 @dataclass
@@ -170,26 +171,37 @@ class Checkpoints:
         if paths:
             raise BadInput(f"Every checkpoint in {self._folder} is damaged. Restore one from a backup, or start anew.")
 
-    def restore(self, least_rows: float = inf) -> Saved | None:
-        """The newest checkpoint with its replay, or with as much of the newest as holds `least_rows`.
+    def restore(self, most_rows: int = sys.maxsize) -> Saved | None:
+        """The newest checkpoint with the newest of its replay.
 
         A damaged block costs its rows and older ones, and nothing else.
         """
         kept = self._newest
         if kept is None:
             return None
-        checkpoint = kept.checkpoint
-        runs = [(checkpoint.first_row, checkpoint.rows)] if checkpoint.rows else []
+        checkpoint, first = kept.checkpoint, kept.checkpoint.first_row
+        stop = first + _length(checkpoint.rows)
+        oldest = max(kept.blocks[0].start if kept.blocks else first, stop - most_rows)
+        # Thousands of small arrays would be slow to send, and their memory would never go back to the system.
+        rows = {name: np.empty((stop - oldest, *it.shape[1:]), it.dtype) for name, it in checkpoint.rows.items()}
+
+        def fill(start: int, part: Arrays) -> None:
+            for name, column in rows.items():
+                wanted = part[name][max(oldest - start, 0) :]
+                column[max(start - oldest, 0) :][: len(wanted)] = wanted
+
+        fill(first, checkpoint.rows)
         for index, block in reversed(list(enumerate(kept.blocks))):
-            if checkpoint.first_row + _length(checkpoint.rows) - block.stop >= least_rows:
+            if block.stop <= oldest:
                 break
             try:
-                runs.append((block.start, block.rows or read_archive(Path(self._folder or "", block.name))[1]["rows"]))
+                fill(block.start, block.rows or read_archive(Path(self._folder or "", block.name))[1]["rows"])
             except (Damaged, KeyError):
                 self._notice(f"{block.name} is damaged. Replay goes on without the samples before {block.stop}.")
                 self._newest = replace(kept, blocks=kept.blocks[index + 1 :])
+                rows, oldest = {name: column[block.stop - oldest :] for name, column in rows.items()}, block.stop
                 break
-        return Saved(checkpoint.details, checkpoint.weights, checkpoint.state, runs[::-1])
+        return Saved(checkpoint.details, checkpoint.weights, checkpoint.state, oldest, rows)
 
     def _keep_only(self, kept: list[set[str]]) -> None:
         assert self._folder is not None

@@ -33,7 +33,7 @@ def test_it_resumes_with_its_counters_and_its_whole_replay(folder):
     assert (after["steps"], after["samples"]) == (STEPS[folder.name] + 50, before["samples"] + 50)
     assert after["updates"] > before["updates"]
     assert after["notices"] == []
-    rows = sum(len(next(iter(run.values()))) for _, run in trained(folder, pytest.fail).restore().rows)
+    rows = len(trained(folder, pytest.fail).restore().rows.get("state", ()))
     assert rows == (0 if folder.name == "sarsa" else after["samples"])
 
 

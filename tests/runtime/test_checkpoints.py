@@ -62,8 +62,9 @@ def reopen(folder):
     written = saved.details["written"]
     assert (saved.weights["w"] == written).all()
     assert (saved.state["adam"] == written).all()
-    assert all(rows["number"].tolist() == list(range(start, start + len(rows["number"]))) for start, rows in saved.rows)
-    return written, [number for _, rows in saved.rows for number in rows["number"].tolist()], notices
+    numbers = saved.rows["number"].tolist()
+    assert numbers == list(range(saved.first_row, written))
+    return written, numbers, notices
 
 
 def assert_whole(folder, *allowed):
@@ -163,7 +164,8 @@ def test_a_damaged_block_costs_only_older_rows_and_the_numbering_goes_on(tmp_pat
     last.unlink()
     checkpoints = Checkpoints(tmp_path, print)
     checkpoints.open()
-    assert [(start, len(rows["number"])) for start, rows in checkpoints.restore().rows] == [(300, 0)]
+    saved = checkpoints.restore()
+    assert (saved.first_row, len(saved.rows["number"])) == (300, 0)
 
 
 def test_no_whole_checkpoint_and_a_later_format_are_refused(tmp_path):
@@ -300,7 +302,10 @@ def test_only_the_newest_checkpoint_stays_in_memory(tmp_path):
 
 def test_the_newest_rows_are_restored_without_reading_the_older(tmp_path):
     checkpoints = saved_up_to(tmp_path, *range(100, 1000, 100), 950)
-    assert [start for start, _ in checkpoints.restore(least_rows=250).rows] == [700, 800, 900]
+    min(tmp_path.glob("replay-*")).unlink()
+    for count_wanted in (10, 50, 230):
+        saved = checkpoints.restore(most_rows=count_wanted)
+        assert saved.rows["number"].tolist() == list(range(saved.first_row, 950)) == list(range(950))[-count_wanted:]
 
 
 @pytest.mark.parametrize("array", [np.float32(2), np.zeros((0, 3)), np.arange(6).reshape(2, 3).T, np.array([True])])

@@ -84,8 +84,8 @@ def broken_invariants(seed):
     require("recovery", commands[-1].at_ns > end_ns - 500 * MS < trace.learned[-1][0], commands[-1], end_ns)
 
     replay, held = Replay(1, 3, chaos.REPLAY_ROWS), trace.learner.replay
-    for start, rows in trace.saved.rows if trace.saved else ():
-        replay.load(start, rows)
+    if trace.saved:
+        replay.load(trace.saved.first_row, trace.saved.rows)
     same = (replay.oldest, replay.written) == (held.oldest, held.written) and np.array_equal(replay.table, held.table)
     same |= np.isnan(trace.learner.seen[0])  # it diverged as the run ended
     require("saved replay", same, replay.oldest, replay.written, held.oldest, held.written)

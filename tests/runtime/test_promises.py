@@ -172,7 +172,7 @@ def test_a_disk_that_is_full_for_the_whole_run_leaves_control_alone_and_loses_no
 def test_replay_too_large_for_one_message_is_saved_in_pieces(monkeypatch):
     monkeypatch.setattr("midstride.learners.learning._MOST_ROW_BYTES", 500)
     trace, _ = play(changes={"run.checkpoint_every": "1h"}, duration=3)
-    saved = np.concatenate([rows["state"] for _, rows in trace.saved.rows])
+    saved = trace.saved.rows["state"]
     held = trace.learner.replay
     assert np.array_equal(saved, held.rows(held.oldest, held.written)["state"])
 
