@@ -4,7 +4,6 @@ import gc
 import json
 import math
 import statistics
-import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
@@ -12,6 +11,8 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
+
+import psutil
 
 from midstride import boards, transfer
 from midstride.costs import measured_costs
@@ -40,7 +41,7 @@ from midstride.wiring import Wiring
 Arming = bool | Callable[[], bool]
 """Whether hardware may move, or a function that asks."""
 EVALUATION_EPISODES, EVALUATION_STEPS = 10, 20_000
-_COLLECT_AFTER_S = 0.5
+_MOST_GARBAGE_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,15 @@ class _EarlierRuns:
     Python goes by the number of objects, and would let gigabytes pile up. A collection takes as long as a short run.
     """
 
-    due_s = math.inf
+    least_bytes = math.inf
+    """That this process has held since the last collection."""
 
     def free(self) -> None:
-        if time.process_time() > self.due_s:
+        process = psutil.Process()
+        if process.memory_info().rss > self.least_bytes + _MOST_GARBAGE_BYTES:
             gc.collect()
-            self.due_s = math.inf
-        self.due_s = min(self.due_s, time.process_time() + _COLLECT_AFTER_S)
+            self.least_bytes = math.inf
+        self.least_bytes = min(self.least_bytes, process.memory_info().rss)
 
 
 _earlier_runs = _EarlierRuns()

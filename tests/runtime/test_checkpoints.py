@@ -329,6 +329,6 @@ def test_a_simulation_without_faults_saves_a_large_table_more_rarely(tmp_path, t
 def test_a_run_frees_the_memory_of_earlier_ones(monkeypatch):
     held = []
     toys.play(steps=5, watch=lambda drive: held.append(weakref.ref(drive.store)))
-    monkeypatch.setattr("midstride.runs._earlier_runs.due_s", 0)
+    monkeypatch.setattr("midstride.runs._MOST_GARBAGE_BYTES", -(2**40))
     toys.play(steps=5)
     assert held[0]() is None
