@@ -64,7 +64,7 @@ class Lab:
         self.wall = wall
         """Whether to make the confirmations on the wall clock."""
         self.figure = Figure(layout="constrained")
-        self.jobs, self.quiet = jobs, quiet
+        self._jobs, self._quiet = jobs, quiet
 
     def pick(self, quick: Size, default: Size, full: Size) -> Size:
         return {"quick": quick, "default": default, "full": full}[self.study.size]
@@ -76,7 +76,7 @@ class Lab:
         if isinstance(target, str) and (example := EXAMPLES / f"{target}.toml").is_file():
             target = example  # whatever files the current folder holds
         out = self.study.folder / part
-        result = sweep(target, variants=variants, seeds=seeds, out=out, jobs=self.jobs, quiet=self.quiet, **options)
+        result = sweep(target, variants=variants, seeds=seeds, out=out, jobs=self._jobs, quiet=self._quiet, **options)
         for place, failure in result.failures.items():
             raise RunFailed(f"{place} failed: {failure}")
         return result.trials

@@ -5,8 +5,7 @@ import pytest
 import midstride
 from midstride.preparation import set_up
 from midstride.runtime.errors import BadInput
-from midstride.studies.lockstep import Costs, take_turns
-from midstride.studies.planning import mean_return
+from midstride.studies.planning import Costs, charged_ends_s, mean_return
 from midstride.targets import draft
 from midstride.wiring import Wiring
 
@@ -137,12 +136,13 @@ def test_a_searching_worker_stays_off_the_worlds_core():
         assert wiring.postings(wiring.plan(0))["actor"].role == "heavy"
 
 
-def test_taking_turns_charges_every_cost_and_scores_the_last_episodes():
+def test_a_waiting_world_is_charged_every_cost_and_scored_on_its_last_episodes(tmp_path):
     tables = {"world": {"kind": "racecar"}, "agent": {"kind": "mcts", "budget": 4, "warmup": 21}}
-    course = take_turns(tables, 0, 500, Costs(step_s=1, simulation_s=2, update_s=3))
-    assert course.ends_s == [180, 420, 660]
-    assert mean_return(course.ends_s, [1, 2, 4], 400, 500) == 3
-    assert mean_return(course.ends_s, [1, 2, 4], 425, 500) == 4
+    ((trial,),) = midstride.sweep(tables, seeds=1, steps=200, out=tmp_path, quiet=True).trials.values()
+    ends_s = charged_ends_s(trial, Costs(step_s=1, simulation_s=2, update_s=3))[:3]
+    assert ends_s.tolist() == [180, 420, 660]
+    assert mean_return(ends_s, [1, 2, 4], 400, 500) == 3
+    assert mean_return(ends_s, [1, 2, 4], 425, 500) == 4
 
 
 @pytest.mark.slow
