@@ -1,5 +1,6 @@
-"""What sweeps and studies show: a count of runs while they go, and tables."""
+"""What commands show while the user waits, and the tables of sweeps and studies."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +8,25 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-_LINE_EVERY_S = 5.0
+_LINE_EVERY_S, _UNNOTICED_S = 5.0, 2.5
+
+
+@contextmanager
+def preparing(quiet: bool) -> Iterator[None]:
+    """Explain a long wait before a run. A terminal also gets the time so far, until the wait is over."""
+    message = "Preparing. A first run compiles, for up to half a minute."
+    console = Console(stderr=True, quiet=quiet, highlight=False)
+    columns = (TextColumn(message), BarColumn(10), TimeElapsedColumn())
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4)
+    bar.add_task(message, total=None)
+    timer = threading.Timer(_UNNOTICED_S, bar.start if console.is_interactive else lambda: console.print(message))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        bar.live.stop()
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from midstride.experiment import Experiment, RunSettings
 from midstride.folders import run_folder, trained
 from midstride.learners.learning import checked_arrays
 from midstride.preparation import Setup, set_up
+from midstride.progress import preparing
 from midstride.rehearsal import rehearse
 from midstride.reporting import report
 from midstride.runtime import files
@@ -35,7 +36,7 @@ from midstride.spelling import dotted
 from midstride.targets import Draft, Target, draft
 from midstride.usercode import importing
 from midstride.video import VIDEO, ask_for_frames, filming
-from midstride.view import View, preparing
+from midstride.view import View
 from midstride.wiring import Wiring
 
 Arming = bool | Callable[[], bool]

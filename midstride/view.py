@@ -3,11 +3,10 @@
 import select
 import statistics
 import sys
-import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from rich.console import Console, Group
@@ -36,18 +35,6 @@ _LOSSES = [
     "messages_dropped",
     "saves_failed",
 ]
-
-
-@contextmanager
-def preparing(quiet: bool) -> Iterator[None]:
-    """Explain a long wait before the run."""
-    message = "Preparing. An agent's first run compiles its kernels, which takes up to half a minute."
-    timer = threading.Timer(2.5, lambda: quiet or print(message, file=sys.stderr, flush=True))
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
 
 
 def chart(values: Sequence[float], width: int) -> list[str]:
