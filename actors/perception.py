@@ -124,9 +124,9 @@ class Perception:
         vector, width = self._vector, self._seen
         if self._fresh:
             self._fresh = False
-            vector[: self._actions_at] = np.tile(seen, recipe.history)
+            vector[: self._actions_at].reshape(recipe.history, -1)[:] = seen
             if recipe.actions:
-                vector[self._actions_at : self._applied_at] = np.tile(self._action(self._safe), recipe.actions)
+                vector[self._actions_at : self._applied_at].reshape(recipe.actions, -1)[:] = self._action(self._safe)
         vector[width : self._actions_at] = vector[: self._actions_at - width]
         vector[:width] = seen
         if recipe.applied:
