@@ -37,7 +37,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/bench.stamp: .venv/run.stamp
-	$(BIN)/python -m pip install --quiet --editable '.[mujoco]'
+	$(BIN)/python -m pip install --quiet --editable '.[mujoco]' 'gymnasium[box2d]'
 	touch $@
 
 .venv-peers/stamp: benchmarks/peers.txt

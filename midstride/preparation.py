@@ -99,7 +99,7 @@ def set_up(draft: Draft, stand_in: Device | None = None) -> Iterator[Setup]:
 
         default_kind = "dqn" if isinstance(actions.agent_space, Discrete) else "sac"
         agent = draft.check_kind("agent", agents.KINDS, CustomAgentSettings, default_kind)
-        agent = agent.model_copy(update={"horizon": agent.horizon or round(100 * period_s, 9)})
+        agent = agent.resolved(period_s, device)
         if agent.learn_first and run.worker_of("actor") != run.worker_of("learner"):
             raise BadInput(
                 'agent.learn_first needs actor and learner on one worker. Set run.placement = "agent-thread".'

@@ -113,6 +113,10 @@ class AgentSettings(Table):
     horizon: PositiveDuration | None = None
     learn_first: bool = False
 
+    def resolved(self, period_s: float, device: Device) -> Self:
+        """With the defaults that depend on the world. They are stored with the run."""
+        return self.model_copy(update={"horizon": self.horizon or round(100 * period_s, 9)})
+
     def build(self, problem: Problem, rng: Generator) -> Agent:
         """Make the agent cheaply: each worker does. Raises BadInput if it does not fit the problem."""
         raise NotImplementedError

@@ -3,7 +3,7 @@
 import math
 import os
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -11,6 +11,7 @@ from numpy.random import Generator
 from pydantic import BeforeValidator, Field
 
 from midstride.actors.policy import Policy, Problem
+from midstride.devices.device import Device
 from midstride.learners.learner import Agent
 from midstride.runtime.errors import BadInput
 from midstride.settings import AgentSettings, Duration, Share
@@ -87,6 +88,9 @@ class DeepSettings(NetworkSettings):
     n_step: Steps = 1
     noise_time: Duration | None = None
 
+    def unless_given(self, key: str, default: float) -> Self:
+        return self if key in self.model_fields_set else self.model_copy(update={key: default})
+
     def noise_periods(self, problem: Problem) -> float:
         """For how many periods exploration keeps its direction."""
         if self.noise_time is None:
@@ -101,6 +105,11 @@ class SacSettings(DeepSettings):
     actor_every: Steps = 2
     temperature: float = Field(0.1, ge=1e-8, le=1e4)
     entropy: float = Field(-1.0, ge=-4, lt=math.log(2))
+
+    def resolved(self, period_s: float, device: Device) -> Self:
+        # The more parts an action has, the more of the critics' errors a narrow policy finds. But noise wears motors.
+        parts = 1 if device.hardware else math.prod(device.action_space.shape or ())
+        return super().resolved(period_s, device).unless_given("entropy", self.entropy / max(parts, 1))
 
     def build(self, problem: Problem, rng: Generator) -> Agent:
         return self.agent(*self.parts(problem, rng))
@@ -136,6 +145,12 @@ class DqnSettings(DeepSettings):
     updates_per_step: float = Field(4, ge=0, le=1000)
     epsilon: Share = 0.05
     epsilon_steps: int = Field(1000, ge=0)
+
+    def resolved(self, period_s: float, device: Device) -> Self:
+        # A window charges an action with the mistakes that followed it. Between discrete states each is a whole move,
+        # and they drown the differences between actions.
+        n_step = 1 if isinstance(device.observation_space, Discrete) else self.n_step
+        return super().resolved(period_s, device).unless_given("n_step", n_step)
 
     def build(self, problem: Problem, rng: Generator) -> Agent:
         return self.agent(*self.parts(problem, rng))

@@ -61,6 +61,7 @@ def _setting(task: str, name: str, agent: dict[str, Any]) -> dict[str, Any]:
     ticks = LAYERS if name == "sequential" else 1
     keys: dict[str, Any] = agent | {"pipeline": name, "layer_time": FRAME[task], "updates_per_step": ticks}
     keys["warmup"] //= ticks
+    keys["entropy"] = -1.0  # the usual SAC's, for any number of joints
     return {"world.id": task, "run.checkpoint_every": "1h"} | {f"agent.{key}": value for key, value in keys.items()}
 
 

@@ -1,13 +1,20 @@
 """SAC, DQN and the skip head as whole agents, on small worlds whose answers are known."""
 
 import math
+import tomllib
+from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import oracle
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import TransformAction
 from pydantic import ValidationError
 
+import midstride
 from midstride.actors.network import mlp
 from midstride.actors.policy import Problem
 from midstride.agents.deep import DqnSettings, SacSettings
@@ -125,6 +132,31 @@ def test_a_fraction_of_an_update_for_each_step():
     agent = build(DqnSettings(updates_per_step=0.25, warmup=0), THREE)
     slide(agent, THREE, 100)
     assert agent.learner.updates == 25
+
+
+@pytest.mark.parametrize(
+    ("task", "key", "given", "stored"),
+    [
+        ("CartPole-v1", "n_step", None, 3),
+        ("FrozenLake-v1", "n_step", None, 1),
+        ("FrozenLake-v1", "n_step", 3, 3),
+        ("Pendulum-v1", "entropy", None, -1),
+        ("FourMotors-v0", "entropy", None, -0.25),
+        ("FourMotors-v0", "entropy", -1, -1),
+    ],
+)
+def test_defaults_follow_the_spaces_and_are_stored(task, key, given, stored, monkeypatch):
+    def four_motors():
+        return TransformAction(PendulumEnv(), lambda action: action[0, :1], Box(-2, 2, (2, 2)))
+
+    monkeypatch.setitem(gymnasium.registry, "FourMotors-v0", EnvSpec("FourMotors-v0", four_motors))
+    result = midstride.run(task, steps=5, clock="virtual", out=False, quiet=True, set={f"agent.{key}": given})
+    assert tomllib.loads(result.experiment.toml())["agent"][key] == stored
+
+
+def test_hardware_keeps_a_narrow_policy_however_many_its_joints():
+    arm = SimpleNamespace(hardware=True, action_space=Box(-1, 1, (6,)))
+    assert SacSettings().resolved(0.02, arm).entropy == -1
 
 
 def test_states_pass_unchanged_without_normalising():
