@@ -100,7 +100,7 @@ def wall(scratch):
         rows.append([f"{agent}, {size}", *cells.values()])
     return (
         "**The wall clock**, for 3 s at 200 Hz with each agent's defaults: reaction p50 / p99 in µs, and the share on "
-        "time. The planner searches until its deadline, and `agent-thread` makes acting wait for learning."
+        "time. The planner's reaction includes its search, and the pipeline's a layer time of 5 ms."
         f"\n\n{table(['', *PLACEMENTS], rows)}"
     )
 
