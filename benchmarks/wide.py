@@ -123,8 +123,8 @@ def commands(scratch):
         shutil.rmtree(folder)
     return (
         "**Commands**, on a virtual DQN run with one update in 100 steps, so that the runtime is what is timed: the "
-        "time and peak memory of the whole command, and in brackets the same call in a Python process that has made "
-        "one before. `eval` and `resume` take 100 steps. `replay` repeats every step, but of the last run, which ends "
+        "time and peak memory of the whole command, and in brackets the same call in a Python process that has loaded "
+        "the agent. `eval` and `resume` take 100 steps. `replay` repeats every step, but of the last run, which ends "
         "with a million samples in its replay memory, only the first 2,000."
         f"\n\n{table(['', 'run', 'on disk', 'eval', 'report', 'export', 'replay', 'resume'], rows)}"
     )
