@@ -109,7 +109,7 @@ class SacSettings(DeepSettings):
     def resolved(self, period_s: float, device: Device) -> Self:
         # The more parts an action has, the more of the critics' errors a narrow policy finds. But noise wears motors.
         parts = 1 if device.hardware else math.prod(device.action_space.shape or ())
-        return super().resolved(period_s, device).unless_given("entropy", self.entropy / max(parts, 1))
+        return super().resolved(period_s, device).unless_given("entropy", self.entropy * 2 / max(parts, 2))
 
     def build(self, problem: Problem, rng: Generator) -> Agent:
         return self.agent(*self.parts(problem, rng))

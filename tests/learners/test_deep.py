@@ -141,7 +141,7 @@ def test_a_fraction_of_an_update_for_each_step():
         ("FrozenLake-v1", "n_step", None, 1),
         ("FrozenLake-v1", "n_step", 3, 3),
         ("Pendulum-v1", "entropy", None, -1),
-        ("FourMotors-v0", "entropy", None, -0.25),
+        ("FourMotors-v0", "entropy", None, -0.5),
         ("FourMotors-v0", "entropy", -1, -1),
     ],
 )
