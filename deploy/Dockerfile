@@ -1,4 +1,4 @@
-# From the root of the repository: docker build -f deploy/Dockerfile -t midstride:0.1.0 .
+# From the root of the repository: docker build -f deploy/Dockerfile -t midstride:0.2.0 .
 FROM python:3.11-slim-bookworm
 
 # KubeRay submits jobs through Ray's dashboard, which comes with ray[default], and its probes may call wget.

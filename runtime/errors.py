@@ -18,9 +18,9 @@ class NeedsRestart(Exception):
 
 
 def check_format(what: object, found: object, known: int) -> None:
-    """A stored file of another format is refused, never guessed at."""
-    if found != known:
-        raise BadInput(f"{what} has format {found!r}; this midstride reads {known}. Upgrade midstride.")
+    """A stored file of a later format is refused, never guessed at."""
+    if found not in range(1, known + 1):
+        raise BadInput(f"{what} has format {found!r}; this midstride reads up to {known}. Upgrade midstride.")
 
 
 def explain(error: BaseException) -> str:

@@ -15,7 +15,8 @@ from mcap.writer import MCAP0_MAGIC, Writer
 from midstride.runtime.durations import Nanos
 from midstride.runtime.errors import BadInput, check_format
 
-FORMAT = 1
+FORMAT = 2
+"""1 had no msgpack extension 2, and is read by the same code."""
 RUN, TAPES, END = "/run", "/tapes", "/end"
 _ENDING = struct.pack("<BQI", 0x0F, 4, 0) + struct.pack("<BQQQI", 0x02, 20, 0, 0, 0) + MCAP0_MAGIC
 """A Data End record, and a Footer that points to no index."""

@@ -17,7 +17,7 @@ spec:
           fsGroup: 1000
         containers:
           - name: ray-head
-            image: midstride:0.1.0
+            image: midstride:0.2.0
             resources:
               requests: {cpu: "2", memory: 4Gi}
               limits: {cpu: "2", memory: 4Gi}
@@ -39,7 +39,7 @@ spec:
         spec:
           containers:
             - name: ray-worker
-              image: midstride:0.1.0
+              image: midstride:0.2.0
               resources:
                 requests: {cpu: "4", memory: 4Gi}
                 limits: {cpu: "4", memory: 4Gi}

@@ -92,11 +92,11 @@ def test_an_unfinished_file_opens_in_the_reference_reader_and_any_prefix_in_ours
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(segments, "FORMAT", 2)
+    monkeypatch.setattr(segments, "FORMAT", 3)
     toys.play(steps=20, out=tmp_path)
     monkeypatch.undo()
     for command in (midstride.read, midstride.replay):
-        with pytest.raises(BadInput, match=r"format 2.*Upgrade"):
+        with pytest.raises(BadInput, match=r"format 3.*Upgrade"):
             command(tmp_path)
 
 
