@@ -88,7 +88,7 @@ def measure(peers):
             if share >= ON_TIME:
                 best[name] = (rate_hz, share, updates)
             else:
-                beyond[name] = f"{share:.1%} at {rate_hz:,} Hz"
+                beyond[name] = f"{share:.2%} at {rate_hz:,} Hz"
         rung += 1
     rows = [[name, f"{hz:,} Hz", f"{share:.2%}", f"{n:,.0f}", beyond[name]] for name, (hz, share, n) in best.items()]
     return f"""\

@@ -49,10 +49,9 @@ def ours(seconds, _):
     figures = []
 
     def watch(drive):
-        world = drive.store.tally.gauges.get("world", {})
-        if not figures and world.get("origin_ns"):  # the first tick, on the clock of this machine
-            reacted_s = drive.summary()["reaction_us"]["max"] / 1e6
-            figures.append(since_launch_s() - (time.monotonic_ns() - world["origin_ns"]) / 1e9 + reacted_s)
+        if not figures and (slowest_us := drive.summary()["reaction_us"]["max"]):
+            first_tick_ns = drive.store.tally.gauges["world"]["origin_ns"]
+            figures.append(since_launch_s() - (time.monotonic_ns() - first_tick_ns) / 1e9 + slowest_us / 1e6)
         if len(figures) == 1 and drive.store.tally.world_seconds > seconds:
             figures.append(megabytes())
             drive.stop()
