@@ -1,9 +1,11 @@
 """Real sockets under abuse, from another process."""
 
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+from select import select
 
 import numpy as np
 import psutil
@@ -22,21 +24,28 @@ def publish(links, version, size=25_000):
     links.send("reader", WEIGHTS, Codec().encode(("sender", 0, version, 0, message)))
 
 
+def repeat_until_told(links, *weights):
+    """ZeroMQ drops a newest-wins message that is written just while the one before is being read."""
+    while not select([0], (), (), 0.1)[0]:
+        publish(links, *weights)
+    os.read(0, 1)
+
+
 def flood(folder):
     """A gigabyte of weights, a hundred versions for each that is read."""
     links = Links(folder, "sender", [], [("reader", WEIGHTS)])
     for version in range(1, VERSIONS + 1):
         publish(links, version)
         if version % 100 == 0:
-            input()
-    input()
+            repeat_until_told(links, version)
+    repeat_until_told(links, VERSIONS)
 
 
 def reconnect(folder):
     for version in range(1, RECONNECTS + 1):
         links = Links(folder, "sender", [], [("reader", WEIGHTS)])
         publish(links, version, size=10)
-        input()
+        repeat_until_told(links, version, 10)
         links.close()
     input()
 
