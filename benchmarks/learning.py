@@ -10,8 +10,11 @@ import math
 import statistics
 import tempfile
 
+import gymnasium
+
 import midstride
 
+FIRST_START = 1000
 PENDULUM_MARK, PENDULUM_EPISODES = -300, 20
 TASKS = {"CartPole-v1": (475, None), "Acrobot-v1": (-100, "200ms"), "Reacher-v5": (-6, None)}
 EVERY, MOST_STEPS, GREEDY_EPISODES, TEMPORL_STEPS = 2500, 50_000, 20, 10_000
@@ -37,8 +40,21 @@ def pendulum(seeds, clock):
     print(f"Pendulum-v1, {clock} clock: episodes {needed}, median {statistics.median(needed)}")
 
 
+def greedy_return(task, episodes, policy, reset=lambda: None):
+    """The mean return of any library's policy, from the same starts."""
+    env, total = gymnasium.make(task), 0.0
+    for episode in range(episodes):
+        observation, _ = env.reset(seed=FIRST_START + episode)
+        reset()
+        ended = False
+        while not ended:
+            observation, reward, terminated, truncated, _ = env.step(policy(observation))
+            total, ended = total + float(reward), terminated or truncated
+    return total / episodes
+
+
 def evaluate(folder, seed, episodes):
-    return midstride.eval(folder, episodes=episodes, seed=1000 + seed, quiet=True)
+    return midstride.eval(folder, episodes=episodes, seed=FIRST_START + seed, quiet=True)
 
 
 def steps_until(task, seed, clock):

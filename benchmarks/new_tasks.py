@@ -19,6 +19,7 @@ from pathlib import Path
 
 import gymnasium
 import turns
+from learning import greedy_return
 
 TITLE = "Returns on five more tasks"
 TASKS = {
@@ -28,20 +29,8 @@ TASKS = {
     "Swimmer-v5": 10_000,
     "Pusher-v5": 10_000,
 }
-SEEDS, EPISODES, FIRST_START = range(3), 20, 1000
+SEEDS, EPISODES = range(3), 20
 KEPT = turns.HERE.parent / "runs" / "new-tasks"
-
-
-def greedy_return(task, policy, reset=lambda: None):
-    env, total = gymnasium.make(task), 0.0
-    for episode in range(EPISODES):
-        observation, _ = env.reset(seed=FIRST_START + episode)
-        reset()
-        ended = False
-        while not ended:
-            observation, reward, terminated, truncated, _ = env.step(policy(observation))
-            total, ended = total + float(reward), terminated or truncated
-    return total / EPISODES
 
 
 def ours(task, seed):
@@ -54,7 +43,7 @@ def ours(task, seed):
         cpu_s = time.process_time() - began
         policy = midstride.load_policy(midstride.export(folder))
     return {
-        "return": greedy_return(task, policy, policy.reset),
+        "return": greedy_return(task, EPISODES, policy, policy.reset),
         "cpu_s": cpu_s,
         "kind": result.experiment.agent.kind,
         "period_s": policy.period_s,
@@ -74,7 +63,7 @@ def sb3(task, seed):
         action, _ = model.predict(observation, deterministic=True)
         return int(action) if discrete else action
 
-    return {"return": greedy_return(task, policy), "cpu_s": cpu_s}
+    return {"return": greedy_return(task, EPISODES, policy), "cpu_s": cpu_s}
 
 
 def sb3_version():

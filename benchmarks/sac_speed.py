@@ -7,22 +7,13 @@ import time
 
 import gymnasium
 import turns
+from learning import greedy_return
 
 TITLE = "Plain SAC"
 STEPS, WARM_STEPS, SEEDS, EPISODES = 10_000, 400, 5, 50
 PLAIN = {"layer_norm": False, "updates_per_step": 1, "actor_every": 1, "target_rate": 0.005, "step_size": 1e-3}
 PLAIN |= {"hidden": [64, 64], "batch": 100, "n_step": 1}
 TORQUE = 2.0
-
-
-def greedy_return(policy):
-    env, total = gymnasium.make("Pendulum-v1"), 0.0
-    for seed in range(EPISODES):
-        observation, ended = env.reset(seed=1000 + seed)[0], False
-        while not ended:
-            observation, reward, _, ended, _ = env.step(policy(observation))
-            total += float(reward)
-    return total / EPISODES
 
 
 def ours(seed):
@@ -38,7 +29,7 @@ def ours(seed):
     timed = midstride.run("Pendulum-v1", out=False, **options).summary
     seconds = time.perf_counter() - began
     assert timed["updates"] > 0.98 * STEPS and timed["weights_sha256"] == kept["weights_sha256"]
-    return seconds, greedy_return(policy)
+    return seconds, greedy_return("Pendulum-v1", EPISODES, policy)
 
 
 class UnitTorque(gymnasium.ActionWrapper):
@@ -67,7 +58,9 @@ def rltools(seed):
     began = time.perf_counter()
     while not state.step():
         pass
-    return time.perf_counter() - began, greedy_return(lambda observation: TORQUE * state.action(observation))
+    return time.perf_counter() - began, greedy_return(
+        "Pendulum-v1", EPISODES, lambda observation: TORQUE * state.action(observation)
+    )
 
 
 def sbx(batched, seed):
@@ -80,7 +73,9 @@ def sbx(batched, seed):
     began = time.perf_counter()
     model.learn(STEPS - WARM_STEPS, reset_num_timesteps=False)
     seconds = (time.perf_counter() - began) * STEPS / (STEPS - WARM_STEPS)
-    return seconds, greedy_return(lambda observation: model.predict(observation, deterministic=True)[0])
+    return seconds, greedy_return(
+        "Pendulum-v1", EPISODES, lambda observation: model.predict(observation, deterministic=True)[0]
+    )
 
 
 def measure(peers):

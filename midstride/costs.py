@@ -15,7 +15,8 @@ from midstride.targets import draft
 
 def measured_costs(source: Path) -> dict[str, str | list[str]]:
     """The `[virtual]` table under which a simulation reacts and learns as fast as this run did."""
-    if draft(source / EXPERIMENT).tables.get("run", {}).get("clock") == "virtual":
+    drafted = draft(source / EXPERIMENT)
+    if drafted.tables.get("run", {}).get("clock") == "virtual":
         raise BadInput(f"{source} ran on the virtual clock, so it measured nothing. Give a wall-clock run.")
     try:
         overview = Overview.read(source)
@@ -29,7 +30,7 @@ def measured_costs(source: Path) -> dict[str, str | list[str]]:
     if simulations := counts.get("simulations"):  # a search takes the time that it is given, so its pace counts
         costs_s["simulate"] = overview.busy_ns["actor"] / simulations / SECOND
         del costs_s["act"]
-    worker_of = draft(source / EXPERIMENT).check("run", RunSettings).worker_of
+    worker_of = drafted.check("run", RunSettings).worker_of
     path = ["world", "perception", *sorted(name[3:] for name in medians_s if name.startswith("in.stage-")), "actor"]
     hops = sum(worker_of(node) != worker_of(after) for node, after in zip(path, [*path[1:], "world"], strict=True))
     if len(path) > 3:  # the reaction includes waits for a pipeline's ticks
