@@ -14,6 +14,7 @@ from typing import Any
 from midstride.runtime.checkpoints import Checkpoints
 from midstride.runtime.errors import BadInput, check_format
 from midstride.runtime.files import locked, replace
+from midstride.runtime.messages import Checkpoint
 from midstride.runtime.tally import EpisodeRow, Episodes, Tally
 
 FORMAT = 1
@@ -79,6 +80,9 @@ class Store:
         self._episode_steps += 0 if evaluation else row.steps
         (self.evaluations if evaluation else self.episodes).append(row)
         (self._evaluations if evaluation else self._episodes).waiting.append(",".join(map(repr, row)) + "\n")
+
+    def keep_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self.checkpoints.keep(checkpoint, self.tally.save())
 
     def count_episodes(self) -> None:
         """Bring the counters up to the episodes, which a world reports sooner, before another world takes over."""

@@ -294,7 +294,7 @@ class Supervisor:
         self._answered = checkpoint.request
         with self._tally.lock:
             self._tally.gauges["learner"] = self._tally.gauges["learner"] | checkpoint.details["gauges"]
-        self._store.checkpoints.keep(checkpoint, self._tally.save())
+        self._store.keep_checkpoint(checkpoint)
         if self._thrifty:
             self._save_due_work = self._work() + self._store.checkpoints.size_bytes // _SAVED_BYTES_PER_WORK
         if checkpoint.details["behind"] and checkpoint.request == self._asked:  # more rows than one message takes
