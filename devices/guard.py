@@ -130,7 +130,10 @@ class Guarded:
         self._guard = Guard(narrow([Channel(name) for name in names], limits), outputs, period_s, ramp_s)
         if outputs:
             self.action_space = box(outputs, device.action_space.shape or ())
+        self._actions = Actions.of(device, safe_action)
         self._ramping = False
+        self._ramped_to: Any = None
+        """What the ramp has applied since the last `write`."""
 
     def __getattr__(self, name: str) -> Any:
         """The optional parts of the protocol are the device's own."""
@@ -140,30 +143,39 @@ class Guarded:
         self._stop()
         self._device.reset(now, rng)
 
-    def write(self, now: Nanos, action: Any) -> None:
+    def write(self, now: Nanos, action: Any) -> Any:
+        self._ramped_to = None
         if self._guard.rest:
             wanted = np.ravel(action).tolist()
             action = self._shaped(self._guard.admit(wanted))
             self._ramping = self._guard.applied != wanted
-        self._device.write(now, action)
+        return self._apply(now, action)
 
     def read(self, now: Nanos) -> Sample | None:
         sample = self._device.read(now)
         if sample is not None:
             self._guard.check(_numbers(self.observation_space, sample.observation))
             self._ramping &= not (sample.terminated or sample.truncated)
+            if sample.applied is None and self._ramped_to is not None:
+                sample = sample._replace(applied=self._ramped_to)
         before = self._guard.applied
         standing = self._guard.tick()
         if self._ramping and standing is not None and standing != before:
-            self._device.write(now, self._shaped(standing))
+            self._ramped_to = self._apply(now, self._shaped(standing))
         return sample
 
     def halt(self) -> None:
         self._stop()
         self._device.halt()
 
+    def _apply(self, now: Nanos, action: Any) -> Any:
+        """Returns what the device says that it applied, or else what it was given."""
+        reported = self._device.write(now, action)
+        return action if reported is None or self._actions.from_device(reported) is None else reported
+
     def _stop(self) -> None:
         self._ramping = False
+        self._ramped_to = None
         self._guard.stop()
 
     def _shaped(self, values: list[float]) -> Array:

@@ -1,6 +1,7 @@
 """The border between a device's spaces and the agent: nothing non-finite or out of range crosses it."""
 
 from collections.abc import Callable
+from math import isfinite
 from operator import le
 from typing import Any
 
@@ -102,3 +103,14 @@ class Actions:
             return None
         clipped = np.minimum(np.maximum(action.round() if self._whole else action, self._low), self._high)
         return clipped.astype(space.dtype, copy=False).reshape(space.shape)
+
+    def from_device(self, value: object) -> Action | None:
+        """The agent's form of an action that the device says it applied. None for what is not an action."""
+        if self._discrete:  # a plain int may be the byte count that a serial port's `write` returned
+            if isinstance(value, np.integer) and 0 <= (index := int(value) - self._start) < self._size:
+                return index
+            return None
+        if not isinstance(value, np.ndarray) or value.shape != self._space.shape or value.dtype.kind not in "fiu":
+            return None
+        action = value.astype(np.float32).ravel()
+        return action if isfinite(sum(action.tolist())) else None

@@ -57,9 +57,10 @@ class Robot:
         elif self._starting is None:
             self.drive.command(self.guard.rest)
 
-    def write(self, now: Nanos, action: Any) -> None:
+    def write(self, now: Nanos, action: Array) -> Array:
         if self._armed and self._starting is None:
             self.drive.command(self.guard.admit(action.tolist()))
+        return np.array(self.guard.applied, np.float32)
 
     def read(self, now: Nanos) -> Sample | None:
         if not self._armed:
@@ -157,14 +158,15 @@ class Robot:
                 self.write(now, self.safe_action)
             self._resetting, self._in_episode = False, True
             self._began = self._sampled = self._goal_drawn = now
-            return Sample(self._observe(self._state(now, values, np.array(self.guard.applied))))
+            action = np.array(self.guard.applied)
+            return Sample(self._observe(self._state(now, values, action)), applied=action)
         reward = self._rate(state) * (now - self._sampled) / SECOND
         self._sampled = now
         terminated = bool(task.terminated and task.terminated(state))
         if now - self._goal_drawn >= nanos(task.goal_every_s):
             self._draw_goal(now)
             state = self._state(now, values, action)
-        return Sample(self._observe(state), reward, terminated, self._interrupted and not terminated)
+        return Sample(self._observe(state), reward, terminated, self._interrupted and not terminated, action)
 
     def _move_to_start(self, now: Nanos, move: Any) -> None:
         action = np.array(flat(move))
