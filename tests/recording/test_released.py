@@ -20,7 +20,7 @@ STEPS = {"sac": 220, "dqn": 800, "sarsa": 420}
 
 @pytest.fixture(params=STEPS)
 def folder(request, tmp_path):
-    return shutil.copytree(Path(__file__).parents[1] / "released" / request.param, tmp_path / request.param)
+    return shutil.copytree(Path(__file__).parents[1] / "released/0.1.0" / request.param, tmp_path / request.param)
 
 
 def stored(folder, name):
