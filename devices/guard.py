@@ -1,7 +1,8 @@
 """The limits that stand between an agent and anything real."""
 
+import time
 from collections.abc import Mapping, Sequence
-from math import inf, prod
+from math import inf, isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Space, Tuple
 from numpy.random import Generator
 
 from midstride.devices.device import Device, DeviceFault, Sample, close_device
+from midstride.devices.silence import SILENCE_S, SilenceWatch
 from midstride.devices.spaces import Actions
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import Nanos
@@ -110,9 +112,16 @@ class Guarded:
     """
 
     def __init__(
-        self, device: Device, limits: Mapping[str, Range], safe_action: Any, period_s: float, ramp_s: float
+        self,
+        device: Device,
+        limits: Mapping[str, Range],
+        safe_action: Any,
+        period_s: float,
+        ramp_s: float,
+        silence_s: float,
     ) -> None:
         self._device = device
+        self._silence = SilenceWatch(period_s, silence_s if device.hardware else inf)
         self.observation_space, self.action_space = device.observation_space, device.action_space
         self.hardware, self.safe_action = device.hardware, safe_action
         names = _names(device)
@@ -141,7 +150,10 @@ class Guarded:
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         self._stop()
+        self._silence.reset(now)
+        began = time.monotonic_ns()
         self._device.reset(now, rng)
+        self._silence.excuse(time.monotonic_ns() - began)
 
     def write(self, now: Nanos, action: Any) -> Any:
         self._ramped_to = None
@@ -152,9 +164,19 @@ class Guarded:
         return self._apply(now, action)
 
     def read(self, now: Nanos) -> Sample | None:
-        sample = self._device.read(now)
-        if sample is not None:
-            self._guard.check(_numbers(self.observation_space, sample.observation))
+        self._silence.before_read(now)
+        if self._silence.resetting:
+            began = time.monotonic_ns()
+            sample = self._device.read(now)
+            self._silence.excuse(time.monotonic_ns() - began)
+        else:
+            sample = self._device.read(now)
+        if sample is None:
+            self._silence.after_read(now, heard=False)
+        else:
+            values = _numbers(self.observation_space, sample.observation)
+            self._guard.check(values)
+            self._silence.after_read(now, heard=isfinite(sum(values)))
             self._ramping &= not (sample.terminated or sample.truncated)
             if sample.applied is None and self._ramped_to is not None:
                 sample = sample._replace(applied=self._ramped_to)
@@ -166,6 +188,7 @@ class Guarded:
 
     def halt(self) -> None:
         self._stop()
+        self._silence.halt()
         self._device.halt()
 
     def _apply(self, now: Nanos, action: Any) -> Any:
@@ -183,7 +206,12 @@ class Guarded:
 
 
 def guarded(
-    device: Device, limits: Mapping[str, Range], safe_action: Any, period_s: float | None, ramp_s: float | None
+    device: Device,
+    limits: Mapping[str, Range],
+    safe_action: Any,
+    period_s: float | None,
+    ramp_s: float | None,
+    silence_s: float = SILENCE_S,
 ) -> Device:
     """Hardware always gets a guard; a simulator only if it is given limits. None leaves a value to the device."""
     if not (device.hardware or limits):
@@ -193,7 +221,7 @@ def guarded(
             raise BadInput('A guard needs a period. Give the device a period_s, or set period = "20ms" in [world].')
         actions = Actions.of(device, safe_action)
         ramp_s = RAMP_S * device.hardware if ramp_s is None else ramp_s
-        return Guarded(device, limits, actions.for_device(actions.safe), period_s, ramp_s)
+        return Guarded(device, limits, actions.for_device(actions.safe), period_s, ramp_s, silence_s)
     except BadInput:
         close_device(device)
         raise

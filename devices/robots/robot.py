@@ -11,12 +11,11 @@ from midstride.devices.device import DeviceFault, Sample
 from midstride.devices.guard import Channel, Guard, box
 from midstride.devices.robots.drive import ALONE, Drive, Lapsed, Steps
 from midstride.devices.robots.task import State, Task, flat, layout
+from midstride.devices.silence import SilenceWatch
 from midstride.runtime.arrays import Array, finite
 from midstride.runtime.durations import MILLISECOND, SECOND, Nanos, format_seconds, nanos
 from midstride.runtime.errors import BadInput, explain
 
-_UNATTENDED: Nanos = 2 * SECOND
-"""A robot that stood still for this long, because the host did, must not start again by surprise."""
 _BLIND_PERIODS = 5
 _HOUSEKEEPING = ("board_time", ".temperature", ".voltage", ".current", ".load")
 
@@ -37,7 +36,8 @@ class Robot:
         self._armed = self._resetting = self._in_episode = self._interrupted = False
         self._lapses = self._misses = 0
         self._goal: dict[str, Any] = {}
-        self._began = self._ticked = self._sampled = self._goal_drawn = 0
+        self._began = self._sampled = self._goal_drawn = 0
+        self._silence = SilenceWatch(period_s)
         try:
             self._meet(ramp_s)
         except BaseException:
@@ -48,7 +48,8 @@ class Robot:
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         self._rng, self._resetting, self._in_episode, self._interrupted = rng, True, False, False
-        self._began = self._ticked = now
+        self._began = now
+        self._silence.reset(now)
         self._draw_goal(now)
         self.guard.stop()
         if not self._armed:
@@ -65,9 +66,7 @@ class Robot:
     def read(self, now: Nanos) -> Sample | None:
         if not self._armed:
             return None
-        away, self._ticked = now - self._ticked, now
-        if away > _UNATTENDED + nanos(self.period_s):
-            raise DeviceFault(f"The host stood still for {away / SECOND:.1f} s, and so did the robot.")
+        self._silence.before_read(now)
         if self._starting is not None:
             if next(self._starting, True):
                 self._starting, self._began = None, now
@@ -89,11 +88,17 @@ class Robot:
         action = self.guard.applied
         if (standing := self.guard.tick()) is not None:
             self.drive.command(standing)
-        return None if values is None else self._sample(now, np.array(values), np.array(action))
+        if values is None:
+            self._silence.after_read(now, heard=False)
+            return None
+        sample = self._sample(now, np.array(values), np.array(action))
+        self._silence.after_read(now, heard=sample is None or finite(sample.observation))
+        return sample
 
     def halt(self) -> None:
         armed, self._armed, self._starting = self._armed, False, None
         self.guard.stop()
+        self._silence.halt()
         try:
             self.drive.halt()
         except DeviceFault:

@@ -7,8 +7,9 @@ from pydantic import Field
 
 from midstride.devices.device import Device
 from midstride.devices.guard import guarded
+from midstride.devices.silence import SILENCE_S
 from midstride.runtime.errors import BadInput
-from midstride.settings import Code, WorldSettings
+from midstride.settings import Code, PositiveDuration, WorldSettings
 from midstride.usercode import load
 from midstride.worlds.robots import Limit, Wait
 
@@ -21,6 +22,8 @@ class CustomWorldSettings(WorldSettings):
     """Passed to the class by name."""
     limits: dict[str, Limit] = Field(default_factory=dict)
     ramp: Wait | None = None
+    silence: PositiveDuration | None = None
+    """Hardware that gives no reading for longer than this waits to be armed."""
 
     def build(self) -> Device:
         device: Device = load(self.kind)(**self.options)
@@ -29,4 +32,5 @@ class CustomWorldSettings(WorldSettings):
             if isinstance(device, Env):
                 hint = ' Register a Gymnasium environment in its file, and give id = "file.py:Id" in place of `kind`.'
             raise BadInput(f"{self.kind} is not a Device: it lacks {', '.join(missing)}.{hint}")
-        return guarded(device, self.limits, self.safe_action, self.period, self.ramp)
+        silence_s = self.silence or max(SILENCE_S, self.expiry or 0.0)
+        return guarded(device, self.limits, self.safe_action, self.period, self.ramp, silence_s)

@@ -24,7 +24,12 @@ if TYPE_CHECKING:
     from midstride.devices.robots.robot import Robot
 
 _LONGEST_WATCHDOG_S = 2.54  # a Dynamixel's
-_STEP_RAD = 0.15
+STEP_RAD = 0.15
+RESET_TIMEOUT_S = 60.0
+
+
+def default_watchdog_s(period_s: float) -> float:
+    return max(0.1, round(3 * period_s, 9))
 
 
 def _both_ways(limit: Any) -> Any:
@@ -32,6 +37,8 @@ def _both_ways(limit: Any) -> Any:
 
 
 def _ordered(limit: tuple[float, float]) -> tuple[float, float]:
+    if not all(map(math.isfinite, limit)):
+        raise ValueError("must be finite.")
     if limit[0] >= limit[1]:
         raise ValueError("must be a positive number, or [low, high] with low below high.")
     return limit
@@ -89,7 +96,7 @@ class RobotSettings(WorldSettings):
     goal_every: PositiveDuration = math.inf
     terminated: Code | None = None
     reset: Code | None = None
-    reset_timeout: PositiveDuration = 60.0
+    reset_timeout: PositiveDuration = RESET_TIMEOUT_S
     ramp: Wait = RAMP_S
     watchdog: PositiveDuration | None = None
     reply_timeout: PositiveDuration = 0.01
@@ -120,7 +127,7 @@ class RobotSettings(WorldSettings):
 
     @property
     def watchdog_s(self) -> float:
-        return self.watchdog or max(0.1, 3 * self.period_s)
+        return self.watchdog or default_watchdog_s(self.period_s)
 
     @contextmanager
     def staged(self) -> Iterator[Self]:
@@ -263,7 +270,7 @@ class ServoSettings(RobotSettings):
         joints = []
         for name, joint in self.joints.items():
             speed, current, load, temperature, step = (self._limit(joint, key) for key in ServoLimits.model_fields)
-            joints.append(Joint(name, joint.id, joint.range, speed, current, load, temperature, step or _STEP_RAD))
+            joints.append(Joint(name, joint.id, joint.range, speed, current, load, temperature, step or STEP_RAD))
         return Servos(port, family, joints, self.mode, self.safe_state, self.period_s, self.watchdog_s)
 
 
