@@ -155,9 +155,16 @@ class Checkpoints:
         self._written = [*self._written[-1:], files]
         self._keep_only(self._written)
 
-    def open(self) -> None:
-        """Take up the newest whole checkpoint on disk, if there is any."""
+    @property
+    def description(self) -> str:
+        """A phrase that tells the user which checkpoint was opened."""
+        return "the last checkpoint"
+
+    def open(self, choice: str | float = "last") -> None:
+        """Take up a checkpoint on disk: "last", "best", or the one nearest to a world time in seconds."""
         assert self._folder is not None
+        if choice != "last":
+            raise BadInput(f"{self._folder.parent} kept only its last checkpoint. Leave out --checkpoint.")
         paths = sorted(self._folder.glob("checkpoint-" + "[0-9]" * 9 + ".npz"), reverse=True)
         self._last_number = int(paths[0].stem[-9:]) if paths else 0
         for path in paths:

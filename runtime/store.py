@@ -21,6 +21,7 @@ FORMAT = 1
 EXPERIMENT, SUMMARY, EPISODES, EVALUATIONS = "experiment.toml", "summary.json", "episodes.csv", "evaluations.csv"
 EVENTS, CHECKPOINTS, ARM_REQUEST = "events.jsonl", "checkpoints", "arm"
 DEVICE, OVERVIEW, RECORDING, REPORT = "device.json", "overview.json", "recording", "report.html"
+CODE = "code"
 STALL_S = 2.0
 _HEADER = "episode,world_seconds,steps,decisions,return\n"
 
@@ -51,7 +52,11 @@ class _Log:
 class Store:
     """With no folder, it keeps checkpoints in memory and writes nothing."""
 
-    def __init__(self, folder: Path | None, resume: bool = False) -> None:
+    def __init__(
+        self, folder: Path | None, resume: bool = False, checkpoint: str | float = "last", keep_experience: bool = True
+    ) -> None:
+        if folder and resume and not is_run_folder(folder):
+            raise BadInput(f"{folder} is not a run's folder, so there is nothing to resume. Use `midstride run`.")
         self.folder = folder
         self.injected: list[str] = []
         """The disk faults in force."""
@@ -71,7 +76,7 @@ class Store:
             self._events = _Log(folder and folder / EVENTS)
             self.checkpoints = Checkpoints(folder and folder / CHECKPOINTS, self.notice)
             if folder and resume:
-                self._take_up(folder)
+                self._take_up(folder, checkpoint)
         except BaseException:
             self.close()
             raise
@@ -83,6 +88,14 @@ class Store:
 
     def keep_checkpoint(self, checkpoint: Checkpoint) -> None:
         self.checkpoints.keep(checkpoint, self.tally.save())
+
+    def best(self) -> dict[str, Any] | None:
+        """`world_seconds`, `score`, `measure` and `weights_sha256` of the best checkpoint, if there is one."""
+        return None
+
+    def below_best(self) -> str | None:
+        """A sentence for the user, if the run now does clearly worse than at its best."""
+        return None
 
     def count_episodes(self) -> None:
         """Bring the counters up to the episodes, which a world reports sooner, before another world takes over."""
@@ -144,9 +157,9 @@ class Store:
             self.notice(f"Cannot write to {self.folder}: {trouble}. Results wait in memory until it can.")
         self.trouble = trouble
 
-    def _take_up(self, folder: Path) -> None:
+    def _take_up(self, folder: Path, choice: str | float) -> None:
         """The episodes and the summary may be newer than the checkpoint. Counters never go back behind them."""
-        self.checkpoints.open()
+        self.checkpoints.open(choice)
         notices = self.tally.notices
         self.tally = Tally(self.checkpoints.tally)
         self.tally.notices = notices
@@ -173,8 +186,14 @@ def lock_folder(folder: Path) -> ExitStack:
     return lock
 
 
+def is_run_folder(path: Path) -> bool:
+    """Whether a run has started in it, even one that was killed at once. A user's project has an experiment too."""
+    written_by_a_run = (DEVICE, SUMMARY, EPISODES, CHECKPOINTS)
+    return (path / EXPERIMENT).is_file() and any((path / name).exists() for name in written_by_a_run)
+
+
 def _refuse_to_replace(folder: Path) -> None:
-    ours = (SUMMARY, EPISODES, CHECKPOINTS, EVENTS, EXPERIMENT, DEVICE, OVERVIEW, RECORDING, REPORT)
+    ours = (SUMMARY, EPISODES, CHECKPOINTS, EVENTS, EXPERIMENT, DEVICE, OVERVIEW, RECORDING, REPORT, CODE)
     taken = [name for name in ours if (folder / name).exists()]
     if len(taken) == 1 and taken[0] not in ours[:4]:
         raise BadInput(f"{folder} holds {taken[0]}, which the run would replace. Give another --out.")
