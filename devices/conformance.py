@@ -26,6 +26,8 @@ class Check:
     found: str
     fix: str = ""
     """Empty if all is well."""
+    warning: bool = False
+    """A danger that remains, which no change to the experiment removes. It does not fail the checkup."""
 
 
 class _Broken(Exception):
@@ -61,6 +63,11 @@ class _Trial:
         if observation not in self.device.observation_space:
             raise _Broken(
                 f"{sample.observation} is not in {self.device.observation_space}", "Widen the observation space."
+            )
+        if sample.applied is not None and self._actions.from_device(sample.applied) is None:
+            raise _Broken(
+                f"the sample's `applied` is {sample.applied!r}",
+                "Give a finite numpy array of the action's shape, a numpy integer for a Discrete, or None.",
             )
         return sample._replace(observation=observation)
 

@@ -2,23 +2,24 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from math import inf, isfinite, prod
+from math import inf, isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Space, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from numpy.random import Generator
 
 from midstride.devices.device import Device, DeviceFault, Sample, close_device
+from midstride.devices.reach import Range, refuse_unreachable
 from midstride.devices.silence import SILENCE_S, SilenceWatch
 from midstride.devices.spaces import Actions
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import Nanos
 from midstride.runtime.errors import BadInput
 
-Range = tuple[float, float]
 RAMP_S = 0.1
 """On hardware, by default."""
+_SPACE_ADVICE = "That range is the device's observation or action space: widen the space if it is wrong."
 
 
 class Channel(NamedTuple):
@@ -41,11 +42,22 @@ def narrow(channels: Sequence[Channel], limits: Mapping[str, Range]) -> list[Cha
     return narrowed
 
 
+def watched(inputs: Sequence[Channel], limits: Mapping[str, Range]) -> list[Channel]:
+    """The inputs, each with the user's limit as its range. A reading past its declared range alone is no fault."""
+    return narrow([Channel(channel.name, channel.unit) for channel in inputs], limits)
+
+
 def refuse_unknown(limits: Mapping[str, Range], names: Sequence[str]) -> None:
     if unknown := [name for name in limits if name not in names]:
         raise BadInput(
             f"[world.limits] names {unknown[0]!r}, which this device does not have. It has: {', '.join(names)}."
         )
+
+
+def reach_of(channels: Sequence[Channel], name: str) -> Range:
+    """The range that the channels of this name span between them."""
+    named = [channel for channel in channels if channel.name == name]
+    return min(channel.low for channel in named), max(channel.high for channel in named)
 
 
 class Guard:
@@ -124,19 +136,24 @@ class Guarded:
         self._silence = SilenceWatch(period_s, silence_s if device.hardware else inf)
         self.observation_space, self.action_space = device.observation_space, device.action_space
         self.hardware, self.safe_action = device.hardware, safe_action
-        names = _names(device)
+        inputs = _inputs(device)
         outputs = []
         if isinstance(space := device.action_space, Box):
             columns = zip(*(part.ravel().tolist() for part in (space.low, space.high, safe_action)), strict=True)
-            outputs = narrow([Channel("action", "", *column) for column in columns], limits)
-        known = list(dict.fromkeys(names + [output.name for output in outputs]))
+            outputs = [Channel("action", "", *column) for column in columns]
+        known = list(dict.fromkeys(channel.name for channel in inputs + outputs))
         refuse_unknown(limits, known)
+        self.reaches = {name: reach_of(inputs + outputs, name) for name in limits}
+        """By limit: what the device's spaces allow."""
+        for name, limit in limits.items():
+            refuse_unreachable(name, limit, self.reaches[name], "", _SPACE_ADVICE)
+        outputs = narrow(outputs, limits)
         if not limits:
             raise BadInput(
                 f"Hardware moves only with limits set. Add [world.limits], with a range such as {known[0]} = [-1, 1] "
                 f"for any of: {', '.join(known)}."
             )
-        self._guard = Guard(narrow([Channel(name) for name in names], limits), outputs, period_s, ramp_s)
+        self._guard = Guard(watched(inputs, limits), outputs, period_s, ramp_s)
         if outputs:
             self.action_space = box(outputs, device.action_space.shape or ())
         self._actions = Actions.of(device, safe_action)
@@ -236,17 +253,30 @@ def _numbers(space: Space[Any], reading: Any) -> list[float]:
     return list(map(float, np.ravel(reading)))
 
 
-def _count(space: Space[Any]) -> int:
+def _ranges(space: Space[Any]) -> list[Range]:
+    """One for each of `_numbers`."""
     if isinstance(space, Dict | Tuple):
-        return sum(map(_count, space.values() if isinstance(space, Dict) else space))
-    return prod(space.shape or ())
+        return [it for part in (space.values() if isinstance(space, Dict) else space) for it in _ranges(part)]
+    if isinstance(space, Box):
+        lows, highs = space.low, space.high
+    elif isinstance(space, Discrete):
+        lows, highs = np.array(space.start), np.array(space.start + space.n - 1)
+    elif isinstance(space, MultiDiscrete):
+        lows, highs = space.start, space.start + space.nvec - 1
+    elif isinstance(space, MultiBinary):
+        lows, highs = np.zeros(space.shape), np.ones(space.shape)
+    else:
+        raise BadInput(f"Observations of {space} are not supported. Use Box, Discrete, or a Dict or Tuple of them.")
+    return list(zip(lows.astype(float).ravel().tolist(), highs.astype(float).ravel().tolist(), strict=True))
 
 
-def _names(device: Device) -> list[str]:
-    space, count = device.observation_space, _count(device.observation_space)
+def _inputs(device: Device) -> list[Channel]:
+    space = device.observation_space
+    ranges = _ranges(space)
     if isinstance(space, Dict):
-        return [key for key, part in space.items() for _ in range(_count(part))]
-    names = list(getattr(device, "channels", map(str, range(count))))
-    if len(names) != count:
-        raise BadInput(f"The device's `channels` has {len(names)} names, but an observation has {count} numbers.")
-    return names
+        names = [key for key, part in space.items() for _ in _ranges(part)]
+    else:
+        names = list(getattr(device, "channels", map(str, range(len(ranges)))))
+    if len(names) != len(ranges):
+        raise BadInput(f"The device's `channels` has {len(names)} names, but an observation has {len(ranges)} numbers.")
+    return [Channel(name, "", low, high) for name, (low, high) in zip(names, ranges, strict=True)]

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from midstride import pipeline_advice
+from midstride.abandonment import try_after_kill
 from midstride.devices.conformance import Check, conformance
 from midstride.devices.device import Device, DeviceFault, close_device
-from midstride.devices.guard import Range, guarded
-from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED
+from midstride.devices.guard import Guarded, guarded
+from midstride.devices.reach import UNBOUNDED, Range
+from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, KILLED
 from midstride.devices.robots.port import SerialPort, latency_timer
 from midstride.devices.robots.robot import Robot
 from midstride.grouping import check_speed, time_layers
@@ -43,12 +45,16 @@ class Checkup:
     def __str__(self) -> str:
         width, lines = max(len(check.name) for check in self.checks), []
         for check in self.checks:
-            lines.append(f"{'PROBLEM' if check.fix else 'ok':8}{check.name:{width}}  {check.found}")
+            verdict = "PROBLEM" if check.fix else "warning" if check.warning else "ok"
+            lines.append(f"{verdict:8}{check.name:{width}}  {check.found}")
             lines += [f"{'':{width + 10}}{check.fix}"] if check.fix else []
         return "\n".join(lines)
 
     def add(self, name: str, found: str, fix: str = "") -> None:
         self.checks.append(Check(name, found, fix))
+
+    def warn(self, name: str, found: str) -> None:
+        self.checks.append(Check(name, found, warning=True))
 
 
 def doctor(target: Target, *, set: Mapping[str, Any] | None = None, arm: bool = False) -> Checkup:
@@ -114,12 +120,36 @@ def _device(checkup: Checkup, world: WorldSettings, arm: bool) -> float | None:
         period_s = world.period or getattr(device, "period_s", None)
         close_device(device)
         checkup.checks += conformance(staged.build, period_s, world.safe_action, arm)
-    if hardware:
-        alone = "NO WATCHDOG: the last action stays in force"
-        if watchdog_s:
-            alone = f"the device declares that it stops itself after {format_seconds(watchdog_s)}"
-        _stops(checkup, {AGENT_GONE: "the safe action is written", HALTED: "halt() is called", ALONE: alone})
+        if isinstance(device, Guarded):
+            _unchecked_limits(checkup, [name for name, reach in device.reaches.items() if reach == UNBOUNDED])
+        if hardware:
+            stops = [Check(AGENT_GONE, "the safe action is written"), Check(HALTED, "halt() is called")]
+            if watchdog_s:
+                declared = f"the device declares that it stops itself after {format_seconds(watchdog_s)}"
+                stops += [Check(KILLED, declared), Check(ALONE, declared)]
+            else:
+                alone = "NO WATCHDOG: the last action stays in force, and no software on this host can stop it"
+                stops += [_after_kill(staged, arm), Check(ALONE, alone, warning=True)]
+            _stops(checkup, stops)
     return period_s
+
+
+def _after_kill(world: WorldSettings, arm: bool) -> Check:
+    if trouble := try_after_kill(world, halt=arm):
+        fix = (
+            "The janitor process makes the device anew, and calls only halt() and close(). Make that work, or give "
+            "the hardware a watchdog and set `watchdog_s`."
+        )
+        return Check(KILLED, f"the last action stays in force, since {trouble}", fix)
+    found = "the last action stands for a few seconds, until the janitor process makes the device anew and calls halt()"
+    if arm:
+        return Check(KILLED, f"{found}; both worked in a trial")
+    return Check(KILLED, f"{found}; making it worked in a trial, but only --arm tries halt()", warning=True)
+
+
+def _unchecked_limits(checkup: Checkup, names: list[str]) -> None:
+    if names:
+        checkup.warn("limits", f"the device declares no range for {', '.join(names)}, so check each limit's unit")
 
 
 def _pipeline(checkup: Checkup, setup: Setup) -> None:
@@ -135,10 +165,9 @@ def _pipeline(checkup: Checkup, setup: Setup) -> None:
             checkup.add("layer time", *str(error).split(". ", 1))
 
 
-def _stops(checkup: Checkup, guarantees: dict[str, str]) -> None:
-    checkup.figures["stop_guarantees"] = guarantees
-    for event, outcome in guarantees.items():
-        checkup.add(event, outcome)
+def _stops(checkup: Checkup, stops: list[Check]) -> None:
+    checkup.figures["stop_guarantees"] = {stop.name: stop.found for stop in stops}
+    checkup.checks += stops
 
 
 def _robot(checkup: Checkup, world: RobotSettings) -> float:
@@ -146,9 +175,14 @@ def _robot(checkup: Checkup, world: RobotSettings) -> float:
         with world.staged() as staged, closing(staged.connect()) as robot:
             _port(checkup, robot, emulated=world.emulated)
             _readings(checkup, robot)
+            _unchecked_limits(checkup, robot.drive.unchecked_limits)
             _speed(checkup, robot)
             checkup.figures["watchdog_s"] = robot.watchdog_s
-            _stops(checkup, robot.drive.guarantees())
+            stops = [
+                Check(event, outcome, warning=event == ALONE and not robot.watchdog_s)
+                for event, outcome in robot.drive.guarantees().items()
+            ]
+            _stops(checkup, stops)
     except (BadInput, DeviceFault) as error:
         found, _, fix = str(error).partition(". ")
         checkup.add("robot", found, fix or "Correct that, and try again.")

@@ -14,8 +14,8 @@ _SPEED_WINDOW_STEPS = 10
 _INF = float("inf")
 _CHANNELS = [
     (b"position rad", -_INF, _INF),
-    (b"speed rad/s", -_INF, _INF),
-    (b"current A", -_INF, _INF),
+    (b"speed rad/s", -30.0, 30.0),
+    (b"current A", 0.0, 4.0),
     (b"duty ", -1.0, 1.0),
 ]
 
@@ -27,6 +27,8 @@ class Board:
         self._motor = Motor(top_speed=30.0, stall_current=2.0, time_constant_s=0.1, friction=0.04)
         self.motors, self.silent = {1: self._motor}, set[int]()
         self._now, self._note, self._rng, self._boot = now, note, rng, boot
+        self.channels = list(_CHANNELS)
+        """Label, low and high, as the sketch declares them."""
         self.duty: float | None = None
         self.reboot(now, None)
 
@@ -65,8 +67,8 @@ class Board:
             case frames.HELLO, frames.HELLO_BODY.size:
                 self._boot_id = self._boot_id or frames.HELLO_BODY.unpack(body)[0]
                 return frames.BOARD, frames.BOARD_HEAD.pack(frames.VERSION, self._boot_id, 3, 1) + b"motor"
-            case frames.DESCRIBE, 1 if body[0] < len(_CHANNELS):
-                label, low, high = _CHANNELS[body[0]]
+            case frames.DESCRIBE, 1 if body[0] < len(self.channels):
+                label, low, high = self.channels[body[0]]
                 return frames.CHANNEL, frames.CHANNEL_HEAD.pack(body[0], low, high, 0) + label
             case frames.COMMAND, 4:
                 if self._armed and isfinite(duty := struct.unpack("<f", body)[0]):

@@ -6,32 +6,49 @@ from collections import Counter
 from collections.abc import Generator, Mapping
 
 from midstride.devices.device import DeviceFault
-from midstride.devices.guard import Channel, Range, narrow, refuse_unknown
+from midstride.devices.guard import Channel, narrow, refuse_unknown, watched
+from midstride.devices.reach import UNBOUNDED, Range, refuse_unreachable, show_limit
 from midstride.devices.robots import frames
-from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, Lapsed, Silence, Steps
+from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, KILLED, Lapsed, Silence, Steps
 from midstride.devices.robots.port import Port, wire_time
+from midstride.devices.robots.stall import StallLimit
 from midstride.runtime.durations import Nanos, format_seconds, nanos
 from midstride.runtime.errors import BadInput
 
 BAUDS = (115200, 9600, 19200, 38400, 57600, 230400, 250000, 500000, 1000000)
 _NEED_LIMITS = ("rad/s", "m/s", "A", "degC")
 _TRIES = 5
+_STALL_CURRENT = "stall_current"
+_USUAL_RANGES: dict[str, Range] = {
+    "A": (-40, 40),
+    "V": (-400, 400),
+    "degC": (-110, 110),
+    "rad/s": (-1000, 1000),
+    "m/s": (-30, 30),
+}
+"""By unit, for an input that declares no range: more than a small robot reaches."""
 
 
 class Arduino:
     """The last input is `board_time`: the board's own clock, in seconds."""
+
+    needs_tending = False
 
     def __init__(self, port: Port, limits: Mapping[str, Range], stop: str, lease_s: float, boot_s: float) -> None:
         self.port = port
         self.watchdog_s: float | None = lease_s
         self.inputs: list[Channel] = []
         self.outputs: list[Channel] = []
+        self.stall_limits: list[StallLimit] = []
+        self.unchecked_limits: list[str] = []
         self.errors = Counter[str]()
         self._limits, self._stop, self._lease_ms, self._boot_s = limits, stop, round(lease_s * 1000), boot_s
         self._description: tuple[str, list[Channel], list[Channel]] | None = None
         self._decoder, self._silence = frames.Decoder(), Silence()
         self._sequence = self._boot = self._board_us = 0
         self._engaged = False
+        self._board_armed: bool | None = None
+        """As the board last reported it. None if it has not answered since."""
 
     def connect(self) -> Steps:
         self._silence = Silence()
@@ -99,11 +116,28 @@ class Arduino:
 
     def halt(self) -> None:
         engaged, self._engaged = self._engaged, False
+        self._board_armed = None
         for _ in range(3):
             if (state := self._state(frames.HALT)) and not state[2]:
                 return
         if engaged:
             raise DeviceFault(f"The board did not confirm the stop. Its lease ends within {self._lease_ms} ms.")
+
+    def tend(self, now: Nanos) -> None:
+        """A halted board drives nothing."""
+
+    def power(self) -> str:
+        if self._board_armed is None:
+            return (
+                "Whether torque is on is unknown, since the board does not answer. Its firmware switches the drive "
+                f"off {self._lease_ms} ms after the last command."
+            )
+        if self._board_armed:
+            return "Torque is on: the board is armed."
+        return "Torque is off: the board confirmed that it drives nothing."
+
+    def close(self) -> None:
+        self.port.close()
 
     def search(self) -> str:
         given = self.port.baud
@@ -124,22 +158,57 @@ class Arduino:
         return {
             AGENT_GONE: "outputs go to rest when the command expires",
             HALTED: f"the firmware {self._stop}s, and confirms it",
+            KILLED: lease,
             ALONE: lease,
         }
 
     def _adopt(self, inputs: list[Channel], outputs: list[Channel]) -> None:
         if not outputs:
             raise BadInput("The sketch declares no output, so there is nothing to learn. Add one with host.output().")
-        refuse_unknown(self._limits, [channel.name for channel in inputs + outputs])
+        names = [channel.name for channel in inputs + outputs]
+        refuse_unknown(self._limits, list(dict.fromkeys([*names, _STALL_CURRENT])))
         needed = outputs + [channel for channel in inputs if channel.unit in _NEED_LIMITS]
         if missing := [f"{c.name} ({c.unit})" if c.unit else c.name for c in needed if c.name not in self._limits]:
             raise BadInput(
                 f"Hardware moves only with limits set. In [world.limits], give [low, high] for: {', '.join(missing)}."
             )
-        self.inputs = [*narrow(inputs, self._limits), Channel("board_time", "s")]
+        for channel in inputs + outputs:
+            if channel.name in self._limits:
+                self._check_reach(channel.name, channel)
+        self.inputs = [*watched(inputs, self._limits), Channel("board_time", "s")]
+        if _STALL_CURRENT in self._limits and _STALL_CURRENT not in names:
+            self.stall_limits = self._pair_motors(inputs)
         self.outputs = narrow(outputs, self._limits)
         self._state_body = struct.Struct(f"{frames.STATE_HEAD.format}{len(inputs)}f")
         self._command_body = struct.Struct(f"<{len(outputs)}f")
+
+    def _check_reach(self, key: str, channel: Channel) -> None:
+        """Of the limit under `key`, which is on this channel."""
+        reach, advice = (channel.low, channel.high), "If the robot does reach further, widen that range in the sketch."
+        if reach == UNBOUNDED:
+            self.unchecked_limits.append(key)
+            reach = _USUAL_RANGES.get(channel.unit, UNBOUNDED)
+            advice = (
+                "That range is assumed. If the robot does reach further, declare its own in the sketch, as "
+                "host.input(name, unit, &value, low, high), with the library that `midstride init arduino` writes."
+            )
+        refuse_unreachable(key, self._limits[key], reach, channel.unit, advice)
+
+    def _pair_motors(self, inputs: list[Channel]) -> list[StallLimit]:
+        """The first current goes with the first speed, and so on."""
+        currents = [index for index, channel in enumerate(inputs) if channel.unit == "A"]
+        speeds = [index for index, channel in enumerate(inputs) if channel.unit in ("rad/s", "m/s")]
+        if not currents or len(currents) != len(speeds):
+            raise BadInput(
+                "`stall_current` needs one input in A and one in rad/s or m/s for each motor, but the sketch has "
+                f"{len(currents)} and {len(speeds)}. Declare them, or remove that limit."
+            )
+        limit = self._limits[_STALL_CURRENT]
+        if limit[0] not in (0, -limit[1]):
+            raise BadInput(f"`stall_current` is {show_limit(limit)}. Give one positive number, in amperes.")
+        for index in currents:
+            self._check_reach(_STALL_CURRENT, inputs[index])
+        return [StallLimit(current, speed, limit[1]) for current, speed in zip(currents, speeds, strict=True)]
 
     def _hello(self) -> bytes | None:
         body = self._ask(frames.HELLO, frames.HELLO_BODY.pack(secrets.randbits(32) | 1), frames.BOARD)
@@ -156,7 +225,11 @@ class Arduino:
 
     def _state(self, kind: int, body: bytes = b"") -> tuple[float, ...] | None:
         reply = self._ask(kind, body, frames.STATE)
-        return self._state_body.unpack(reply) if reply and len(reply) == self._state_body.size else None
+        if not reply or len(reply) != self._state_body.size:
+            return None
+        state = self._state_body.unpack(reply)
+        self._board_armed = bool(state[2])
+        return state
 
     def _send(self, kind: int, body: bytes) -> None:
         self._sequence = (self._sequence + 1) & 0xFF

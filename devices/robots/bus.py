@@ -115,9 +115,17 @@ class Bus:
             self._line.quiet_at = self._line.sent_at + GAP
 
     def read(
-        self, block: Register, servos: Iterable[int], tries: int, accept: Callable[[Reply], bool] = lambda reply: True
+        self,
+        block: Register,
+        servos: Iterable[int],
+        tries: int,
+        accept: Callable[[Reply], bool] = lambda reply: True,
+        counted: bool = True,
     ) -> dict[int, Reply]:
-        """The replies of those servos that gave a good one in `tries` sync reads."""
+        """The replies of those servos that gave a good one in `tries` sync reads.
+
+        `counted` is whether the others add to `errors`. Polling a halted robot that is switched off should not.
+        """
         good: dict[int, Reply] = {}
         asked = list(servos)
         for _ in range(tries):
@@ -137,7 +145,7 @@ class Bus:
                 waiting = asked[max([asked.index(servo) + 1 for servo in heard], default=0) + 1 :]
             failed = [servo for servo in asked if servo not in good and servo not in waiting]
             for servo in failed:
-                if servo not in heard:
+                if counted and servo not in heard:
                     self.errors[servo, "corrupt" if self._damaged else "lost"] += 1
             asked = waiting + failed
         return good

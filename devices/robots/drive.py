@@ -6,11 +6,13 @@ from typing import Protocol
 
 from midstride.devices.guard import Channel
 from midstride.devices.robots.port import Port
+from midstride.devices.robots.stall import StallLimit
 from midstride.runtime.durations import MILLISECOND, Nanos
 
 Steps = Iterator[None]
 """Slow work in short pieces. The world's worker does one piece each period."""
 AGENT_GONE, HALTED, ALONE = "agent late or dead", "limit tripped, or run ended", "host killed, or cable pulled"
+KILLED = "driver and world killed"
 _PATIENCE: Nanos = 500 * MILLISECOND
 
 
@@ -25,6 +27,9 @@ class Drive(Protocol):
     inputs: list[Channel]
     """With the ranges outside which the guard trips. Known after `connect`, as are the outputs."""
     outputs: list[Channel]
+    stall_limits: list[StallLimit]
+    unchecked_limits: list[str]
+    """The inputs whose limits could not be checked for their unit, since their ranges are not known."""
     watchdog_s: float | None
 
     @property
@@ -56,12 +61,27 @@ class Drive(Protocol):
         """Go to the safe state. Raises DeviceFault, naming whatever did not confirm it."""
         ...
 
+    def tend(self, now: Nanos) -> str | None:
+        """As `Device.tend`. It raises no DeviceFault."""
+        ...
+
+    @property
+    def needs_tending(self) -> bool: ...
+
+    def power(self) -> str:
+        """As `Device.power`."""
+        ...
+
+    def close(self) -> None:
+        """Finish whatever `tend` has announced, and release the port."""
+        ...
+
     def search(self) -> str:
         """Look for the robot at other ids and baud rates, and say what is there. Slow; moves nothing."""
         ...
 
     def guarantees(self) -> dict[str, str]:
-        """What stops the robot, for each of AGENT_GONE, HALTED and ALONE."""
+        """What stops the robot, for each of AGENT_GONE, HALTED, KILLED and ALONE."""
         ...
 
 

@@ -12,12 +12,12 @@ from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, M
 _IDENTITY = Struct("<H4xB3xBB32xIII")  # from 0: model, firmware, drive mode, mode, top speed, highest and lowest goal
 _STATE = Struct("<hii8xHB")  # from 126: current or load, speed, position, voltage, temperature
 _SPEED_UNIT = 0.229 * tau / 60
-_AMPERES: dict[int, float | None] = {
-    **dict.fromkeys((1060, 1070, 1080, 1090, 1160)),  # XL430 and XC430 report load
-    **dict.fromkeys((1190, 1200, 1210, 1220, 1230, 1240), 0.001),  # XL330, XC330
-    **dict.fromkeys((1040, 1050), 0.00134),  # XH430-V
-    **dict.fromkeys((1000, 1001, 1010, 1011, 1020, 1030, 1270, 1280), 0.00269),  # the other 430s
-    **dict.fromkeys((1100, 1101, 1110, 1111, 1120, 1130, 1140, 1150, 1170, 1180), 0.00269),  # the 540s
+_CURRENTS: dict[int, tuple[float | None, float]] = {  # A per unit, and the series' highest Current Limit in A
+    **dict.fromkeys((1060, 1070, 1080, 1090, 1160), (None, 0.0)),  # XL430 and XC430 report load
+    **dict.fromkeys((1190, 1200, 1210, 1220, 1230, 1240), (0.001, 2.4)),  # XL330, XC330
+    **dict.fromkeys((1040, 1050), (0.00134, 1.0)),  # XH430-V
+    **dict.fromkeys((1000, 1001, 1010, 1011, 1020, 1030, 1270, 1280), (0.00269, 3.3)),  # the other 430s
+    **dict.fromkeys((1100, 1101, 1110, 1111, 1120, 1130, 1140, 1150, 1170, 1180), (0.00269, 5.6)),  # the 540s
 }
 
 
@@ -46,14 +46,14 @@ class _Packets:
 
 def _model(identity: bytes) -> Model:
     number, firmware, drive_mode, mode, top_speed, highest, lowest = _IDENTITY.unpack(identity)
-    if number not in _AMPERES:
+    if number not in _CURRENTS:
         raise ValueError(f"is model {number}. Only the X series is supported")
     if firmware < 38:
         raise ValueError(f"has firmware {firmware}, and the bus watchdog needs 38. Update it with DYNAMIXEL Wizard")
     if drive_mode & 4:
         raise ValueError("has a time-based profile, which cannot cap its speed. Clear bit 2 of its Drive Mode")
     named = {1: "velocity", 3: "position"}.get(mode, str(mode))
-    return Model(number, named, lowest, highest, _SPEED_UNIT, top_speed * _SPEED_UNIT, _AMPERES[number])
+    return Model(number, named, lowest, highest, _SPEED_UNIT, top_speed * _SPEED_UNIT, *_CURRENTS[number])
 
 
 def _reading(model: Model, state: bytes) -> Reading:

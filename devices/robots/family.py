@@ -24,9 +24,11 @@ class Model(NamedTuple):
     speed_unit: float
     """In rad/s."""
     top_speed: float
-    """The highest that it accepts, in rad/s."""
+    """The highest that it accepts and can reach, in rad/s."""
     amperes: float | None
     """Per unit of current. None if it reports its load instead."""
+    top_current: float
+    """The highest that its maker allows for, in amperes."""
 
 
 class Reading(NamedTuple):

@@ -11,6 +11,9 @@ from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, M
 
 _IDENTITY = Struct("<3xH4xHH5xB14xB")  # from 0: model, lowest and highest goal, phase, mode
 _STATE = Struct("<HH2xBB5xH")  # from 56: position, speed, voltage, temperature, current
+_STS3215 = 777
+_STS3215_TOPS = (6.0, 3.25)  # rad/s and A: a little above its speed with no load, and its current when stalled
+_OTHER_TOPS = (12.0, 14.0)  # more than any STS or SMS servo is known to reach
 _ALARMS = {1: "a bad supply voltage", 2: "an encoder fault", 4: "overheating", 8: "overcurrent", 32: "an overload"}
 
 
@@ -43,7 +46,8 @@ def _model(identity: bytes) -> Model:
         raise ValueError("is of the big-endian SCS series. Only STS and SMS servos are supported")
     speed_unit = RADIANS_PER_COUNT * (1 if phase & 4 else 50)
     named = "position" if mode == 0 else str(mode)
-    return Model(number, named, lowest, highest or 4095, speed_unit, 32767 * speed_unit, 0.0065)
+    top_speed, top_current = _STS3215_TOPS if number == _STS3215 else _OTHER_TOPS
+    return Model(number, named, lowest, highest or 4095, speed_unit, top_speed, 0.0065, top_current)
 
 
 def _signed(word: int) -> int:

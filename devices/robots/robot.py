@@ -10,6 +10,7 @@ from numpy.random import Generator
 from midstride.devices.device import DeviceFault, Sample
 from midstride.devices.guard import Channel, Guard, box
 from midstride.devices.robots.drive import ALONE, Drive, Lapsed, Steps
+from midstride.devices.robots.stall import StallWatch
 from midstride.devices.robots.task import State, Task, flat, layout
 from midstride.devices.silence import SilenceWatch
 from midstride.runtime.arrays import Array, finite
@@ -85,6 +86,7 @@ class Robot:
         else:
             self._misses = 0
             self.guard.check(values)
+            self._stall.check(values)
         action = self.guard.applied
         if (standing := self.guard.tick()) is not None:
             self.drive.command(standing)
@@ -99,6 +101,7 @@ class Robot:
         armed, self._armed, self._starting = self._armed, False, None
         self.guard.stop()
         self._silence.halt()
+        self._stall.clear()
         try:
             self.drive.halt()
         except DeviceFault:
@@ -112,7 +115,17 @@ class Robot:
         if self._armed:
             with suppress(DeviceFault):
                 self.halt()
-        self.drive.port.close()
+        self.drive.close()
+
+    def tend(self, now: Nanos) -> str | None:
+        return None if self._armed else self.drive.tend(now)
+
+    @property
+    def needs_tending(self) -> bool:
+        return self.drive.needs_tending
+
+    def power(self) -> str:
+        return self.drive.power()
 
     def counts(self) -> dict[str, int]:
         return dict(self.drive.errors) | ({"watchdog stops": self._lapses} if self._lapses else {})
@@ -131,6 +144,7 @@ class Robot:
         except DeviceFault as fault:
             raise BadInput(str(fault)) from None
         self.guard = Guard(drive.inputs, drive.outputs, self.period_s, ramp_s)
+        self._stall = StallWatch(drive.stall_limits, drive.inputs, self.period_s)
         self._names = layout(drive.inputs)
         self._observed = [i for i, channel in enumerate(drive.inputs) if _observed_by_default(channel)]
         self._rng = np.random.default_rng(0)

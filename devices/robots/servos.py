@@ -2,24 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import ceil, floor, inf
 from typing import NamedTuple
 
 from midstride.devices.device import DeviceFault
-from midstride.devices.guard import Channel, Range
+from midstride.devices.guard import Channel
+from midstride.devices.reach import Range, refuse_unreachable
 from midstride.devices.robots.bus import GAP, MAX_ID, Bus, Register, Reply, span
-from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, Lapsed, Silence, Steps
+from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, KILLED, Lapsed, Silence, Steps
 from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, Model, Reading
+from midstride.devices.robots.overheating import HeatCutoff
 from midstride.devices.robots.plausible import Jumps, possible
 from midstride.devices.robots.port import Port, wire_time
-from midstride.runtime.durations import NEVER, Nanos, nanos
+from midstride.devices.robots.stall import StallLimit
+from midstride.runtime.durations import MILLISECOND, NEVER, Nanos, nanos
 from midstride.runtime.errors import BadInput
 
 RANGE_MARGIN = 0.1
 """Goals stay within a joint's range. The guard trips this many radians outside it."""
 _TRIES = 4
 _WATCHDOG_UNIT_S, _TRIPPED = 0.02, 255
+_HOTTEST_C = 80.0  # as they leave the factory, both makers' servos shut themselves down by then
+_TEND_EVERY: Nanos = 250 * MILLISECOND
 
 
 class Joint(NamedTuple):
@@ -33,6 +39,7 @@ class Joint(NamedTuple):
     temperature: float
     step: float
     """The furthest that a goal is ever moved from the present position, in radians."""
+    stall_current: float | None = None
 
 
 @dataclass
@@ -48,6 +55,8 @@ class _Servo:
     """The goal at the last reading. Commands count from here, so that a loaded joint at rest does not sag away."""
     vouched: bool = True
     """False from a silence, in which it may have rebooted, until its settings are found unchanged."""
+    powered: bool | None = None
+    """Whether its torque is on. None if it has not said."""
 
     def __str__(self) -> str:
         return f"{self.joint.name} (id {self.joint.servo})"
@@ -81,6 +90,14 @@ class Servos:
         self._engaged = self._sighted = False
         self._turn = 0
         self._alarm = ""
+        self.stall_limits: list[StallLimit] = []
+        self.unchecked_limits: list[str] = []
+        self._cutoff = HeatCutoff({number: str(servo) for number, servo in self._servos.items()}, self._switch_off)
+        self._tend_at: Nanos = -NEVER
+        self._inherited = False
+        """True until this drive is first armed or halted: a killed worker may have left the servos pushing."""
+        self._stopped = True
+        """False after a halt that some servo did not confirm."""
 
     @property
     def errors(self) -> Counter[str]:
@@ -107,7 +124,14 @@ class Servos:
                     f"The servo {servo} is not the model that this run began with. Is this another robot?"
                 )
             servo.model, servo.silence, servo.jumps = model, Silence(), Jumps(servo.joint.speed)
+        self._inherited = not self.inputs
         self.inputs = [channel for servo in self._servos.values() for channel in _channels(servo.joint, servo.model)]
+        names = [channel.name for channel in self.inputs]
+        self.stall_limits = [
+            StallLimit(names.index(f"{joint.name}.current"), names.index(f"{joint.name}.speed"), joint.stall_current)
+            for joint in (servo.joint for servo in self._servos.values())
+            if joint.stall_current
+        ]
 
     def engage(self) -> Steps:
         family, servos = self._family, self._servos
@@ -119,11 +143,15 @@ class Servos:
         for servo in servos.values():
             servo.goal = servo.base = servo.reading.position
             servo.vouched = True
+            servo.powered = None
+        self._cutoff.cancel()
         self._engaged = self._sighted = True
         self._set(self._goal, self._standstill(servos), clear_watchdog=True)
         if family.watchdog:
             self._set(family.watchdog, dict.fromkeys(servos, self._watchdog_units))
         self._set(family.torque, dict.fromkeys(servos, 1))
+        for servo in servos.values():
+            servo.powered = True
 
     def read(self) -> list[float] | None:
         if self._engaged:
@@ -173,7 +201,85 @@ class Servos:
         return wire_time(requests + replies, self.port.baud)
 
     def halt(self) -> None:
+        self._stopped = False
+        try:
+            self._stand_still()
+            self._stopped = True
+        finally:
+            self._read_torques()
+
+    def tend(self, now: Nanos) -> str | None:
+        if now < self._tend_at:
+            return None
+        self._tend_at = now + _TEND_EVERY
+        with suppress(DeviceFault):  # unplugged: the last temperatures stand
+            self.port.open()
+            if self._mode == "velocity" and not self._stopped:  # these reads feed the watchdog of a turning wheel
+                self.halt()
+        answering = self._read_torques()
+        with suppress(DeviceFault):
+            self._bus.read(self._family.state, answering, 2, self._accept, counted=False)
+        return self._cutoff.update(now, self._hot())
+
+    @property
+    def needs_tending(self) -> bool:
+        return bool(self._hot())
+
+    def power(self) -> str:
+        groups: dict[str, list[str]] = {"on": [], "off": [], "unknown": []}
+        for servo in self._servos.values():
+            groups[{True: "on", False: "off", None: "unknown"}[servo.powered]].append(str(servo))
+        parts = [
+            f"{state} at {'every servo' if len(names) == len(self._servos) else ', '.join(names)}"
+            for state, names in groups.items()
+            if names
+        ]
+        advice = ""
+        if hot := self._hot():
+            advice = f": one is at {max(hot.values()):g} °C, so support the arm and cut the power"
+        elif groups["unknown"]:
+            advice = ": a servo that does not answer may still be powered"
+        elif groups["on"]:
+            advice = ": support the arm before you cut the power"
+        return f"Torque is {', and '.join(parts)}{advice}."
+
+    def close(self) -> None:
+        """The user was told that these servos would lose torque, and nobody will watch them from now on."""
+        self._switch_off([number for number in self._cutoff.warned if number in self._hot()])
+        self.port.close()
+
+    def _hot(self) -> dict[int, float]:
+        """The temperature of each servo that is above its limit, and whose torque may be on."""
+        return {
+            number: servo.reading.temperature
+            for number, servo in self._servos.items()
+            if servo.powered is not False and servo.reading.temperature > servo.joint.temperature
+        }
+
+    def _switch_off(self, numbers: Sequence[int]) -> list[int]:
+        """Returns the servos that did not confirm."""
+        try:
+            unconfirmed = self._put(self._family.torque, dict.fromkeys(numbers, 0), clear_watchdog=False)
+        except DeviceFault:
+            unconfirmed = list(numbers)
+        for number in numbers:
+            self._servos[number].powered = None if number in unconfirmed else False
+        return unconfirmed
+
+    def _read_torques(self) -> list[int]:
+        """Returns the servos that answered."""
+        replies: dict[int, Reply] = {}
+        # In a chain, each silent servo uses up a try, and those known to be silent must go last.
+        order = sorted(self._servos, key=lambda number: self._servos[number].powered is None)
+        with suppress(DeviceFault):
+            replies = self._bus.read(self._family.torque, order, 3, counted=False)
+        for number, servo in self._servos.items():
+            servo.powered = bool(replies[number].data[0]) if number in replies else None
+        return list(replies)
+
+    def _stand_still(self) -> None:
         engaged, self._engaged = self._engaged, False
+        inherited, self._inherited = self._inherited, False
         stale = []
         if self._stop == "coast":
             register, values = self._family.torque, dict.fromkeys(self._servos, 0)
@@ -181,8 +287,12 @@ class Servos:
             # A goal switches some servos' torque on, so one that may have lost power and fallen gets no old position.
             stale = [n for n, servo in self._servos.items() if servo.joint.range and not self._fresh(servo)]
             register, values = self._goal, self._standstill(n for n in self._servos if n not in stale)
+        elif inherited:  # the last goal is a small step away, but a blocked joint would push toward it for ever
+            powered = [number for number in self._read_torques() if self._servos[number].powered]
+            located = self._bus.read(self._family.state, powered, _TRIES, self._accept)
+            register, values = self._goal, self._standstill(located)
         else:
-            return  # whoever drove them last left a goal a small step away
+            return
         unconfirmed = self._put(register, values, clear_watchdog=False)
         if self._family.watchdog:
             if unconfirmed:  # a tripped watchdog refuses the goal, but has stopped the servo
@@ -224,6 +334,7 @@ class Servos:
         return {
             AGENT_GONE: "the servos stand still when the command expires",
             HALTED: f"the servos {stop}; any that does not confirm it is named",
+            KILLED: f"the janitor process connects anew, and the servos {stop}",
             ALONE: alone,
         }
 
@@ -234,7 +345,10 @@ class Servos:
             low, high = ((count - CENTRE) * RADIANS_PER_COUNT * 100 for count in (model.lowest, model.highest))
             raise ValueError(f"accepts only {ceil(low) / 100} to {floor(high) / 100} rad. Narrow its range to that")
         if not model.speed_unit <= joint.speed <= model.top_speed:
-            raise ValueError(f"takes speeds of {model.speed_unit:.2g} to {model.top_speed:.3g} rad/s. Change `speed`")
+            raise ValueError(
+                f"takes speeds of {model.speed_unit:.2g} to {model.top_speed:.3g} rad/s, not {joint.speed:g}. "
+                "Give `speed` within that, in rad/s, not degrees a second or rpm"
+            )
 
     def _fresh(self, servo: _Servo) -> bool:
         return servo.vouched and self.port.now() - servo.read_at < nanos(2 * self._period_s + 0.1)
@@ -323,6 +437,15 @@ def _channels(joint: Joint, model: Model) -> list[Channel]:
         raise BadInput(
             f"Hardware moves only with limits set. For {joint.name}, set `{effort}` in [world.limits], {how}."
         )
+    if joint.stall_current and not model.amperes:
+        raise BadInput(f"{joint.name} reports no current, so `stall_current` cannot protect it. Remove that limit.")
+    for key, limit, top, limit_unit in [
+        ("current", joint.current if model.amperes else None, model.top_current, "A"),
+        ("stall_current", joint.stall_current, model.top_current, "A"),
+        ("temperature", joint.temperature, _HOTTEST_C, "degC"),
+    ]:
+        if limit:
+            refuse_unreachable(f"{joint.name}'s {key}", (-limit, limit), (0, top), limit_unit)
     low, high = joint.range or (-inf, inf)
     fastest = 1.5 * joint.speed + 0.3  # commands keep to the limit; a servo overshoots it, and measures speed coarsely
     return [

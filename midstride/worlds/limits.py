@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from midstride.devices.guard import RAMP_S, Range
+from midstride.devices.guard import RAMP_S
+from midstride.devices.reach import Range, show_limit
 from midstride.devices.silence import SILENCE_S
 from midstride.runtime.durations import format_seconds
 from midstride.runtime.errors import BadInput
@@ -53,7 +54,7 @@ class _Merger:
         self.sentences: list[str] = []
 
     def merge_channel_limits(self) -> None:
-        old, new = self._both("limits", dict[str, Limit], {})
+        old, new = self._both("limits", dict[str, Limit], dict[str, Range]())
         for name in old | new:
             limit = self._overlap(f"limits.{name}", old.get(name), new.get(name))
             if limit and limit != old.get(name):
@@ -61,7 +62,7 @@ class _Merger:
 
     def merge_servo_limits(self) -> None:
         old, new = self._both("limits", ServoLimits, ServoLimits())
-        old_joints, new_joints = self._both("joints", dict[str, JointSettings], {})
+        old_joints, new_joints = self._both("joints", dict[str, JointSettings], dict[str, JointSettings]())
         # A limit belongs to the servo, whatever its joint is called now.
         new_by_id = {joint.id: joint for joint in new_joints.values()}
         pairs = {
@@ -126,12 +127,12 @@ class _Merger:
             low, high = max(old[0], new[0]), min(old[1], new[1])
             if low >= high:
                 raise BadInput(
-                    f"world.{name} was {_show_range(old)} in the run and is {_show_range(new)} now, so no value keeps "
+                    f"world.{name} was {show_limit(old)} in the run and is {show_limit(new)} now, so no value keeps "
                     "to both. Make the two overlap, or begin a new run with --init-from."
                 )
             return low, high
 
-        return self._choose(name, old, new, overlap, _show_range)
+        return self._choose(name, old, new, overlap, show_limit)
 
     def _choose(
         self,
@@ -163,7 +164,7 @@ class _Merger:
 def _parse(table: Mapping[str, object], key: str, shape: object, default: Value) -> Value:
     if table.get(key) is None:
         return default
-    adapter: TypeAdapter[Value] = TypeAdapter(shape)
+    adapter: TypeAdapter[Value] = TypeAdapter(shape)  # type: ignore[arg-type]
     try:
         return adapter.validate_python(table[key])
     except ValidationError as error:
@@ -175,8 +176,3 @@ def _parse(table: Mapping[str, object], key: str, shape: object, default: Value)
 
 def _show_number(number: float) -> str:
     return f"{number:g}"
-
-
-def _show_range(limit: Range) -> str:
-    low, high = limit
-    return f"{high:g}" if low == -high else f"[{low:g}, {high:g}]"

@@ -50,6 +50,15 @@ def _finite(seconds: float) -> float:
     return seconds
 
 
+def _at_most(highest: float, complaint: str) -> AfterValidator:
+    def check(limit: float) -> float:
+        if limit > highest:
+            raise ValueError(complaint)
+        return limit
+
+    return AfterValidator(check)
+
+
 def _beside_the_file(path: str, info: ValidationInfo) -> str:
     return str(folder_of(info) / Path(path).expanduser())
 
@@ -213,9 +222,10 @@ class ArduinoSettings(RobotSettings):
 class ServoLimits(Table):
     speed: Positive | None = None
     current: Positive | None = None
-    load: Annotated[float, Field(gt=0, le=1)] | None = None
-    temperature: Annotated[float, Field(gt=0, le=100)] | None = None
-    step: Annotated[float, Field(gt=0, le=0.5)] | None = None
+    load: Annotated[Positive, _at_most(1, "is a share of full load from 0 to 1, not percent.")] | None = None
+    temperature: Positive | None = None
+    step: Annotated[Positive, _at_most(0.5, "is in radians, not degrees or counts, from 0 to 0.5.")] | None = None
+    stall_current: Positive | None = None
 
 
 class JointSettings(ServoLimits):
@@ -242,7 +252,12 @@ class ServoSettings(RobotSettings):
                 raise ValueError(f"two joints have id {joint.id}. Each servo needs its own.")
             if self.mode == "velocity" and joint.range:
                 raise ValueError(f"in velocity mode a servo turns without end. Remove the range of {name}.")
-            if self.mode == "position" and not (joint.range and max(map(abs, joint.range)) <= math.pi):
+            if joint.range and max(map(abs, joint.range)) > math.pi:
+                raise ValueError(
+                    f"the range of {name} cannot be reached: a servo turns from -3.14 to 3.14 rad. Give it in radians "
+                    "from the servo's centre, not in degrees or counts."
+                )
+            if self.mode == "position" and not joint.range:
                 raise ValueError(
                     f"hardware moves only with limits set. Give {name} a range = [low, high], in radians from the "
                     "servo's centre, within ±3.14."
@@ -269,8 +284,9 @@ class ServoSettings(RobotSettings):
             ) from None
         joints = []
         for name, joint in self.joints.items():
-            speed, current, load, temperature, step = (self._limit(joint, key) for key in ServoLimits.model_fields)
-            joints.append(Joint(name, joint.id, joint.range, speed, current, load, temperature, step or STEP_RAD))
+            limits = {key: self._limit(joint, key) for key in ServoLimits.model_fields}
+            limits["step"] = limits["step"] or STEP_RAD
+            joints.append(Joint(name, joint.id, joint.range, **limits))
         return Servos(port, family, joints, self.mode, self.safe_state, self.period_s, self.watchdog_s)
 
 

@@ -70,7 +70,7 @@ def uno(built):
 def test_it_describes_itself_as_the_emulator_does_and_drives_its_motor(uno):
     with uno.driver(watchdog="2s") as paced:
         emulated = Rig("arduino").build().robot.drive
-        assert (paced.robot.drive.inputs, paced.robot.drive.outputs) == (emulated.inputs, emulated.outputs)
+        assert paced.robot.drive._description == emulated._description
         sample = paced.arm().until(lambda sample: sample.observation[0] > 6, 0.5)
         assert sample.observation[1] == pytest.approx(0.5 * 30 / 1.1, rel=0.06)  # the steady state of uno.c's motor
         paced.until(lambda sample: sample.observation[1] < -10, -0.5)

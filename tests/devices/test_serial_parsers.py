@@ -89,7 +89,7 @@ def test_dynamixels_published_packets():
 
 
 def test_units_and_signs():
-    model = Model(777, "position", 0, 4095, feetech.RADIANS_PER_COUNT, 50, 0.0065)
+    model = Model(777, "position", 0, 4095, feetech.RADIANS_PER_COUNT, 50, 0.0065, 3.25)
     state = bytes.fromhex("000c 0084 0000 4a 1e 0000000000 6400")  # 3072 counts, -1024 counts/s, 7.4 V, 30 °C, 100
     assert feetech.FAMILY.reading(model, state) == pytest.approx((1.5708, -1.5708, 0.65, 30, 7.4), abs=1e-4)
     state = bytes.fromhex("9cff f6ffffff 00040000 0000000000000000 7800 28")  # -100, -10, 1024 counts, 12 V, 40 °C

@@ -47,6 +47,9 @@ def test_doctor_reports_and_moves_nothing(kind, tmp_path):
     wire_us = {"arduino": 3000, "feetech": 1600, "dynamixel": 24000}[kind]
     assert found["round_trip_us"]["p50"] > wire_us and found["highest_rate_hz"] < 1e6 / wire_us
     assert ("NO WATCHDOG" in found["stop_guarantees"]["host killed, or cable pulled"]) == (kind == "feetech")
+    assert [check["name"] for check in found["checks"] if check["warning"]] == (
+        ["host killed, or cable pulled"] if kind == "feetech" else []
+    )
     assert {"port", "USB latency timer", "timer jitter"} <= {check["name"] for check in found["checks"]}
     assert {entry[1] for entry in noted(record)} <= {"reboot"}
 

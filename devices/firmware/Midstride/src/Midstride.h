@@ -17,16 +17,17 @@ class Midstride {
 
   // Declare channels in setup(). A name is a Python identifier; with its unit it may have 45 characters.
   // The host demands limits for outputs, and for inputs in "rad/s", "m/s", "A" or "degC". False if there is no room.
-  bool input(const char *name, const char *unit, float *value) {
+  // `low` and `high` are the least and the most that it can read. The host refuses a limit beyond them.
+  bool input(const char *name, const char *unit, float *value, float low = -INFINITY, float high = INFINITY) {
     if (inputCount_ == MAX_INPUTS) return false;
-    inputs_[inputCount_++] = {name, unit, value};
+    inputs_[inputCount_++] = {name, unit, value, low, high, 0};
     return true;
   }
 
   // `rest` is the value at which nothing is driven.
   bool output(const char *name, const char *unit, float *value, float low, float high, float rest = 0) {
     if (outputCount_ == MAX_OUTPUTS) return false;
-    outputs_[outputCount_++] = {{name, unit, value}, low, high, rest};
+    outputs_[outputCount_++] = {name, unit, value, low, high, rest};
     return true;
   }
 
@@ -55,9 +56,6 @@ class Midstride {
   struct Channel {
     const char *name, *unit;
     float *value;
-  };
-  struct Output {
-    Channel channel;
     float low, high, rest;
   };
 
@@ -112,13 +110,13 @@ class Midstride {
     for (uint8_t i = 0; i < outputCount_; i++)
       if (!isfinite(values[i])) return;
     for (uint8_t i = 0; i < outputCount_; i++)
-      *outputs_[i].channel.value = constrain(values[i], outputs_[i].low, outputs_[i].high);
+      *outputs_[i].value = constrain(values[i], outputs_[i].low, outputs_[i].high);
     renewedUs_ = micros();
     drive_();
   }
 
   void rest() {
-    for (uint8_t i = 0; i < outputCount_; i++) *outputs_[i].channel.value = outputs_[i].rest;
+    for (uint8_t i = 0; i < outputCount_; i++) *outputs_[i].value = outputs_[i].rest;
   }
 
   void stop() {
@@ -128,9 +126,9 @@ class Midstride {
   }
 
   void describe(uint8_t index) {
-    Output it = index < inputCount_ ? Output{inputs_[index], -INFINITY, INFINITY, 0} : outputs_[index - inputCount_];
+    const Channel &it = index < inputCount_ ? inputs_[index] : outputs_[index - inputCount_];
     start('c'), put(index), put(it.low), put(it.high), put(it.rest);
-    text(it.channel.name), text(" "), text(it.channel.unit), send();
+    text(it.name), text(" "), text(it.unit), send();
   }
 
   void report() {
@@ -168,7 +166,7 @@ class Midstride {
   const char *name_;
   void (*sense_)(), (*drive_)(), (*halt_)(Stop);
   Channel inputs_[MAX_INPUTS];
-  Output outputs_[MAX_OUTPUTS];
+  Channel outputs_[MAX_OUTPUTS];
   uint8_t inputCount_ = 0, outputCount_ = 0, frame_[MAX_FRAME + 1], size_ = 0;
   uint32_t bootId_ = 0, leaseUs_ = 0, renewedUs_ = 0;
   Stop stop_ = COAST;

@@ -4,6 +4,7 @@
 const uint8_t ENABLE = 9, FORWARD = 7, BACKWARD = 8, ENCODER_A = 2, ENCODER_B = 3, CURRENT_SENSE = A0;
 const float RADIANS_PER_COUNT = TWO_PI / 1200;  // counting both edges of both signals, at the output shaft
 const float AMPERES_PER_STEP = 5.0 / 1024 / 0.5;  // a 5 V reference and 0.5 ohms
+const float TOP_SPEED = 30, STALL_CURRENT = 2;  // rad/s and A, from the motor's data sheet
 const uint32_t SPEED_WINDOW_US = 10000;
 
 volatile uint32_t counts;
@@ -46,8 +47,8 @@ void setup() {
   attachInterrupt(digitalPinToInterrupt(ENCODER_B), onB, CHANGE);
   Serial.begin(115200);
   host.input("position", "rad", &position);
-  host.input("speed", "rad/s", &speed);
-  host.input("current", "A", &current);
+  host.input("speed", "rad/s", &speed, -TOP_SPEED, TOP_SPEED);
+  host.input("current", "A", &current, 0, 2 * STALL_CURRENT);  // the most is drawn when reversing at top speed
   host.output("duty", "", &duty, -1, 1);
   host.begin();
 }
