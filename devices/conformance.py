@@ -27,7 +27,7 @@ class Check:
     fix: str = ""
     """Empty if all is well."""
     warning: bool = False
-    """A danger that remains, which no change to the experiment removes. It does not fail the checkup."""
+    """A danger that the user should know of, but that does not fail the checkup."""
 
 
 class _Broken(Exception):

@@ -176,6 +176,7 @@ def _robot(checkup: Checkup, world: RobotSettings) -> float:
             _port(checkup, robot, emulated=world.emulated)
             _readings(checkup, robot)
             _unchecked_limits(checkup, robot.drive.unchecked_limits)
+            _jams(checkup, robot)
             _speed(checkup, robot)
             checkup.figures["watchdog_s"] = robot.watchdog_s
             stops = [
@@ -220,6 +221,13 @@ def _readings(checkup: Checkup, robot: Robot) -> None:
                     "a joint by hand, with the power off), or change the limit."
                 )
         checkup.add(joint or "readings", ", ".join(shown), fix)
+
+
+def _jams(checkup: Checkup, robot: Robot) -> None:
+    units = {channel.unit for channel in robot.drive.inputs}
+    if "A" in units and units & {"rad/s", "m/s"} and not robot.drive.stall_limits:
+        found = "a jammed motor that stays under the limit on current goes on pushing. Add stall_current to the limits"
+        checkup.warn("jams", found)
 
 
 def _speed(checkup: Checkup, robot: Robot) -> None:

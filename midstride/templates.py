@@ -43,19 +43,18 @@ def observe(s):
     return s.speed, s.goal - s.speed
 '''
 
+# An SO-101 on 5 V draws only 0.74 A when jammed, and 0.45 A to hold itself out level.
 _ARM_LIMITS = """
 [world.limits]
 speed = 1.0  # rad/s
 current = 1.2  # A
+stall_current = 0.6  # A: halts a joint that stands still for 0.3 s while it draws more
 temperature = 55  # °C
-{stall}
+
 # Ranges are in radians from the servo's centre. Check that the robot can hit nothing within them.
 # `midstride doctor robot.toml` shows where each joint is now; each must be within its range to arm.
 [world.joints]
 """
-
-# An SO-101 on 5 V draws only 0.74 A when jammed, and 0.45 A to hold itself out level.
-_FEETECH_STALL = "stall_current = 0.6  # A: halts a joint that stands still for 0.3 s while it draws more\n"
 
 _ARM_TASK = '''\
 """Reach a pose. s.position (rad), s.speed (rad/s) and s.current (A) are arrays; s.{joint}.position is one joint's."""
@@ -142,8 +141,7 @@ def _contents(kind: str, emulator: bool) -> dict[str, str]:
     if names := _JOINTS.get(kind):
         joints = "".join(f"{name} = {{ id = {number}, range = [-0.5, 0.5] }}\n" for number, name in enumerate(names, 1))
         task = _ARM_TASK.format(joint=names[0], count=len(names))
-        limits = _ARM_LIMITS.format(stall=_FEETECH_STALL if kind == "feetech" else "")
-        return {"robot.toml": world + limits + joints, "task.py": task}
+        return {"robot.toml": world + _ARM_LIMITS + joints, "task.py": task}
     if kind not in (known := [*KINDS, *examples()]):
         raise BadInput(f"There is no template {kind!r}. {advice(kind, known)}")
     if emulator:

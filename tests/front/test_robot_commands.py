@@ -59,7 +59,9 @@ def test_doctor_gives_each_problem_its_fix(tmp_path, monkeypatch):
     (timer := tmp_path / "latency_timer").write_text("16\n")
     monkeypatch.setattr(checkup, "latency_timer", lambda path: timer)
     changes = {"world.period": "10ms", "world.joints.pan.range": [1, 2], "world.reply_timeout": "50ms"}
+    experiment.write_text(experiment.read_text().replace("stall_current", "# stall_current"))
     found = midstride.doctor(experiment, set=changes)
+    assert [check.name for check in found.checks if check.warning] == ["jams"]
     fixes = {check.name: check.fix for check in found.checks}
     assert not found.ok
     assert f"echo 1 | sudo tee {timer}" in fixes["USB latency timer"]
