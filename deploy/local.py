@@ -30,6 +30,7 @@ SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # a user's learner may still use the GPU
 }
+_TERMINAL_SIGNALS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
@@ -78,6 +79,16 @@ def start_ray(**options: Any) -> None:
 
 
 @contextmanager
+def _deaf_to_terminal() -> Iterator[None]:
+    """Processes started in the block never get the terminal's signals, so the driver can halt and save first."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _TERMINAL_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
 def embedded_ray(cpus: int) -> Iterator[list[psutil.Process]]:
     """Start Ray with this many task slots, and give its processes. A Ray that the caller started is used as it is.
 
@@ -93,7 +104,7 @@ def embedded_ray(cpus: int) -> Iterator[list[psutil.Process]]:
             others = psutil.Process().children()
             started: list[psutil.Process] = []
             try:
-                with environment(node_environment(folder) | marked), lean_node():
+                with environment(node_environment(folder) | marked), lean_node(), _deaf_to_terminal():
                     start_ray(
                         address="local",
                         num_cpus=cpus,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from midstride.deploy.placement import Needs
 from midstride.deploy.steward import Site
-from midstride.runtime.cores import Role, pin, take_io_role, take_role
+from midstride.runtime.cores import Role, pin, take_io_role, take_role, yield_when_stuck
 from midstride.runtime.durations import Nanos
 from midstride.runtime.network import Attachment, Endpoint
 from midstride.runtime.node import Inheritance, Plan
@@ -71,6 +71,8 @@ class Resident:
         return take_role(posting.role, site.cores, posting.rank), next(iter(endpoints), None)
 
     def serve(self) -> None:
+        if self._posting.role == "control":
+            yield_when_stuck()
         try:
             self._loop.serve(self._posting.period_ns, self._lifelines, restless=self._posting.role == "restless")
         finally:

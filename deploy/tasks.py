@@ -47,13 +47,13 @@ def _call(
 
 
 def as_completed(
-    function: Callable[..., Outcome], calls: Sequence[tuple[Any, ...]], jobs: int
+    function: Callable[..., Outcome], calls: Sequence[tuple[Any, ...]], jobs: int, shipment: Shipment | None = None
 ) -> Generator[tuple[int, Outcome | RunFailed], None, None]:
     """Each call's position and outcome, with at most `jobs` running at once. Close the iterator to end them all.
 
     A call whose process or host dies is tried again, so it must be safe to repeat.
     """
-    shipment = pack_user_code() if on_cluster() and slots() else None
+    shipment = shipment or (pack_user_code() if on_cluster() and slots() else None)
     with embedded_ray(jobs):
         import ray
 

@@ -1,13 +1,17 @@
 """The node that drives a device: it keeps the period, expires commands, and measures reaction on its own clock."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf, isfinite
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from midstride.devices.device import Device, DeviceFault, close_device
 from midstride.devices.spaces import Actions, observation_copier
-from midstride.runtime.arrays import finite
+from midstride.runtime.arrays import Action, finite
 from midstride.runtime.durations import NEVER, SECOND, Nanos
 from midstride.runtime.messages import (
     GOES_ON,
@@ -21,9 +25,14 @@ from midstride.runtime.messages import (
     build,
 )
 from midstride.runtime.node import Context, Handler
+from midstride.runtime.rewards import LARGE, HugeRewards, swamps
 
 _HALTED, _RESETTING, _ACTING, _ENDING, _DONE = range(5)
 _RETRY_NS = SECOND
+TENDING_NS = 10 * SECOND
+"""The longest that an ending run waits for a device that `needs_tending`."""
+DEVICE_COUNT = "device."
+"""Begins the name of each of the device's own totals among the run's counts."""
 _LONGEST_EVALUATION = 10_000  # periods: a greedy policy can walk in a circle for ever
 
 
@@ -50,6 +59,15 @@ class Rules:
     """The run's totals at which it is finished."""
 
 
+def power_of(device: Device) -> str | None:
+    """One sentence on whether torque is on. None for a simulator that does not say."""
+    power = getattr(device, "power", None)
+    with suppress(TypeError):  # a device may have a `power` of its own meaning, such as `power(watts)`
+        if isinstance(said := power() if callable(power) else power, str):
+            return said
+    return "Torque may still be on: the device has no power() that says." if device.hardware else None
+
+
 class World:
     inputs, outputs = (Command, Orders), (Observation, Episode, Notice)
 
@@ -66,9 +84,19 @@ class World:
         self._origin_ns: Nanos | None = None
         """When world time was 0, on this clock. Ticks fall whole periods after `_first_tick_ns`."""
         self._first_tick_ns = self._next_tick_ns = self._ordered_ns = self._retry_ns = 0
-        self._armed = 0
         self._trouble = ""
+        """Why the device was halted, until it is running again."""
+        self._fault = ""
+        """The trip or fault that has yet to be cleared. A pause is none."""
         self._needs_arming = False
+        self._held = False
+        """Whether it waits to be armed even if it re-arms itself after faults."""
+        self._halt_number = context.incarnation << 40
+        self._pause = 0
+        self._lease_over = self._closed = False
+        self._tend_until_ns: Nanos | None = None
+        self._power: str | None = None
+        self._device_counts: dict[str, float] = {}
         self._episode = context.incarnation << 40
         self._greedy = False
         self._gaps = 0
@@ -78,37 +106,63 @@ class World:
         """The tick behind the newest command applied."""
         self._last: Observation | None = None
         self._ends_ns = self._episode_steps = self._decisions = 0
-        self._reward = 0.0
+        self._reward = self._earlier_reward = 0.0
+        """The episode's return is their sum. The second is what the first held when it restarted."""
+        self._is_huge = HugeRewards().is_huge
         if context.incarnation:
-            self._halt("The world's worker was replaced.")
+            self._halt("The world's worker was replaced.", is_fault=not rules.rearms_itself)
 
     def gauges(self) -> dict[str, Any]:
         self._count_time()
+        if not self._closed:
+            self._ask_device()
         return {
-            "done": self._phase == _DONE,
+            "done": self._phase == _DONE and self._tend_until_ns is None,
             "awaited": self._awaited(),
             "incarnation": self._context.incarnation,
             "origin_ns": self._origin_ns,
             "halted": self._trouble if self._phase == _HALTED else "",
             "needs_arming": self._needs_arming,
-            "device": dict(getattr(self._device, "counts", dict)()),
+            "held": self._held,
+            "halt_number": self._halt_number,
+            "pause": self._pause,
+            "fault": self._fault,
+            "power": self._power,
+            "device": self._device_counts,
         }
 
     def close(self) -> None:
+        self._closed = True
         try:
             if self._phase not in (_HALTED, _DONE):
                 self._halt("")
+            with suppress(Exception):  # it may be this very call that ended the run
+                self._ask_device()
         finally:
             close_device(self._device)
 
+    def _ask_device(self) -> None:
+        """The device's totals start at 0 each time it is made, so the run's counts get their growth."""
+        self._power = power_of(self._device)
+        before, self._device_counts = self._device_counts, dict(getattr(self._device, "counts", dict)())
+        for name, total in self._device_counts.items():
+            if isinstance(total, Real):
+                self._counts[f"{DEVICE_COUNT}{name}"] += total - before.get(name, 0)
+        self._device_counts = before | self._device_counts
+
     def _on_orders(self, orders: Orders) -> None:
         now = self._ordered_ns = self._now()
-        if orders.armed > self._armed and self._origin_ns is not None:
-            self._needs_arming = False
-        self._armed = orders.armed
+        self._lease_over = False
         if orders.stop:
             self._finish()
-        elif orders.go and self._origin_ns is None:
+            return
+        if orders.pause > self._pause:
+            self._pause = orders.pause
+            self._hold("The run was paused.")
+        elif self._needs_arming and orders.armed == self._halt_number:
+            self._needs_arming = self._held = False
+            self._context.beat()
+        if orders.go and self._origin_ns is None:
             self._origin_ns = now - self._world_ns
             self._first_tick_ns = now
             self._context.at(now, self._tick)
@@ -121,8 +175,7 @@ class World:
         self._next_tick_ns = due + ((now - due + period_ns // 2) // period_ns + 1) * period_ns  # never a burst
         try:
             if now - self._ordered_ns > rules.lease_ns:
-                if self._phase != _HALTED:
-                    self._halt("The supervisor fell silent.")
+                self._on_lease_over(now)
             elif self._phase == _ACTING:
                 if self._expires_ns < self._next_tick_ns:
                     self._watch_expiry(now)
@@ -140,12 +193,22 @@ class World:
         if self._steps >= rules.until_steps or now - (self._origin_ns or 0) >= rules.until_ns:
             self._finish()
 
+    def _on_lease_over(self, now: Nanos) -> None:
+        if self._lease_over:
+            self._tend(now)
+        elif self._device.hardware:
+            self._hold("The supervisor fell silent.")
+        elif self._phase != _HALTED:
+            self._halt("The supervisor fell silent.", is_fault=False)
+        self._lease_over = True
+
     def _tick_between_episodes(self, now: Nanos) -> None:
         if self._phase == _ENDING:
             self._context.send(self._last)
             return
         if self._phase == _HALTED:
             if self._needs_arming or now < self._retry_ns:
+                self._tend(now)
                 return
             self._reset()
         sample = self._device.read(self._now())
@@ -157,12 +220,14 @@ class World:
             return
         if self._trouble:
             self._context.send(Notice("The device is running again."))
-        self._phase, self._trouble = _ACTING, ""
+        self._phase = _ACTING
+        self._trouble = self._fault = ""
         limit_ns = self._rules.time_limit_ns
         if self._greedy and limit_ns == NEVER:
             limit_ns = _LONGEST_EVALUATION * self._rules.period_ns
         self._ends_ns = now + limit_ns - self._rules.period_ns // 2
-        self._episode_steps, self._decisions, self._reward = 0, 0, 0.0
+        self._episode_steps = self._decisions = 0
+        self._reward = self._earlier_reward = 0.0
         self._write_safe()
         self._expires_ns = now + self._rules.expiry_ns
         self._publish(now, read_ns, GOES_ON, value)
@@ -180,10 +245,11 @@ class World:
         else:
             value, reward = self._copy(sample.observation), float(sample.reward)
             ending = TERMINATED if sample.terminated else TRUNCATED if sample.truncated else ending
-            if isfinite(reward):
-                self._reward += reward
-                self._counts["reward"] += reward
-            if not (isfinite(reward) and finite(value)):
+            if sample.applied is not None:
+                self._note_applied(sample.applied)
+            if usable := isfinite(self._reward + reward):
+                self._add_reward(reward)
+            if not (usable and finite(value)):
                 self._counts["readings_not_finite"] += 1
                 self._gaps += 1
                 value = None
@@ -198,6 +264,17 @@ class World:
         if ending:
             self._end_episode(now)
 
+    def _add_reward(self, reward: float) -> None:
+        if abs(self._reward) > LARGE and swamps(self._reward, reward):
+            self._earlier_reward += self._reward
+            self._reward = 0.0
+            self._gaps += 1
+        self._reward += reward
+        if self._is_huge(reward):
+            self._counts["huge_rewards"] += 1
+        else:
+            self._counts["reward"] += reward
+
     def _publish(self, now: Nanos, read_ns: Nanos, ending: int, value: Any) -> None:
         fields = (self._episode, now, read_ns, self._reward, ending, self._gaps, self._greedy, self._applied, value)
         self._last = observation = build(Observation, fields)
@@ -210,7 +287,8 @@ class World:
 
     def _end_episode(self, now: Nanos) -> None:
         world_ns, every = now - (self._origin_ns or 0), self._rules.evaluate_every
-        self._context.send(Episode(world_ns, self._episode_steps, self._decisions, self._reward, self._greedy))
+        reward = self._earlier_reward + self._reward
+        self._context.send(Episode(world_ns, self._episode_steps, self._decisions, reward, self._greedy))
         self._phase = _ENDING
         self._episodes += not self._greedy
         self._greedy = bool(every) and not self._greedy and self._episodes % every == 0
@@ -244,7 +322,7 @@ class World:
             self._gaps += 1
             return
         try:
-            self._device.write(now, device_action)
+            applied = self._device.write(now, device_action)
         except DeviceFault as fault:
             self._halt(str(fault))
             return
@@ -253,10 +331,26 @@ class World:
         scheduled_ns = tick_ns - (tick_ns - self._first_tick_ns) % rules.period_ns
         counts["on_time"] += now - scheduled_ns <= rules.period_ns + rules.latency_ns
         self._decisions += decided
-        self._applied, self._safe, self._commanded_ns = action, False, tick_ns  # type: ignore[assignment]
+        self._safe, self._commanded_ns = False, tick_ns
+        if applied is None or not self._note_applied(applied):
+            self._applied = self._clipped(action, device_action)
         self._expires_ns = expires_ns
         if self._expires_ns < self._next_tick_ns:
             self._on_expiry_timer(now)
+
+    def _note_applied(self, reported: object) -> bool:
+        """Take the device's word for the action in force, if what it gave is an action."""
+        if (applied := self._actions.from_device(reported)) is not None:
+            self._applied = applied
+        return applied is not None
+
+    def _clipped(self, action: Any, device_action: Any) -> Action:
+        """A command as the device got it, in the agent's form."""
+        if type(action) is int or action.tobytes() == device_action.tobytes():
+            return action
+        # Clipped anew, since a device may change the array that it is given.
+        clipped: Action = self._actions.for_device(action).astype(np.float32).ravel()
+        return clipped
 
     def _watch_expiry(self, now: Nanos) -> None:
         """Called only when the command in force will not last until the next tick, so a healthy run sets no timer."""
@@ -275,7 +369,7 @@ class World:
 
     def _write_safe(self) -> None:
         self._applied, self._safe = self._actions.safe, True
-        self._device.write(self._now(), self._actions.for_device(self._actions.safe))
+        self._note_applied(self._device.write(self._now(), self._actions.for_device(self._actions.safe)))
 
     def _safely(self, call: Callable[[], None]) -> None:
         try:
@@ -283,15 +377,25 @@ class World:
         except DeviceFault as fault:
             self._halt(str(fault))
 
-    def _halt(self, trouble: str) -> None:
+    def _hold(self, reason: str) -> None:
+        """Halt until armed. A fault that is not yet cleared stays the reason that the user sees."""
+        if self._phase != _DONE:
+            self._held = True
+            self._halt(self._fault or reason, is_fault=False)
+
+    def _halt(self, trouble: str, is_fault: bool = True) -> None:
         """With no trouble it is the end of the run."""
         repeated, self._phase = trouble == self._trouble, _HALTED
         self._trouble, self._retry_ns = trouble, self._now() + _RETRY_NS * bool(self._origin_ns is not None)
-        self._needs_arming = bool(trouble) and not self._rules.rearms_itself
+        self._needs_arming = bool(trouble) and (self._held or not self._rules.rearms_itself)
+        self._halt_number += 1
+        if trouble and is_fault:
+            self._fault = trouble
         try:
             self._device.halt()
         except DeviceFault as fault:
             trouble = f"{trouble} While stopping: {fault}".strip()
+            self._fault = self._fault or trouble
         if trouble and (self._needs_arming or not repeated):
             self._counts["halts"] += 1
             self._context.send(Notice(f"The device is halted. {trouble}"))
@@ -303,7 +407,24 @@ class World:
             self._count_time()
             self._halt("")
             self._phase = _DONE
+            self._tend_until_ns = self._now() + TENDING_NS
+            self._tend_before_closing(self._now())
+
+    def _tend_before_closing(self, _: Nanos) -> None:
+        now = self._now()
+        if getattr(self._device, "needs_tending", False) and now < (self._tend_until_ns or 0):
+            self._tend(now)
+            self._context.at(now + self._rules.period_ns, self._tend_before_closing)
+        else:
+            self._tend_until_ns = None
             self._context.beat()
+
+    def _tend(self, now: Nanos) -> None:
+        if callable(tend := getattr(self._device, "tend", None)):
+            with suppress(DeviceFault):  # it is halted already, and `reset` will report what is still wrong
+                if notice := tend(now):
+                    self._context.send(Notice(str(notice)))
+                    self._context.beat()
 
     def _awaited(self) -> bool:
         """Whether a decision is scheduled whose command is neither here nor late."""

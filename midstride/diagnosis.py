@@ -12,6 +12,7 @@ _NOT_FINITE = {
     "activations_not_finite": "the pipeline's layers give NaN or infinity",
     "commands_refused": "the policy's actions are NaN or infinite",
 }
+_STARVED = "the learner is starved of CPU time. Close busy programs, or give the run more cores"
 
 
 def advise_on_lateness(summary: dict[str, Any]) -> str | None:
@@ -36,19 +37,39 @@ def diagnose(
     recent = Counter(now["counts"])
     recent.subtract(before["counts"])
     if now["samples"] == before["samples"]:
-        for count, reason in _NOT_FINITE.items():
-            if recent[count]:
-                return reason
-        if recent["commands_expired"] or recent["transitions_cut"]:
-            return "commands expire before the next reading. Lengthen world.period or world.expiry"
-        if not recent["scheduled"]:
-            return "the device gives no readings, or is still resetting"
-        if recent["steps"]:
-            return "no experience reaches the learner" if recent["on_time"] else "the agent sends no commands"
+        if recent["steps"] or not recent["scheduled"] or any(recent[count] for count in _NOT_FINITE):
+            return why_no_experience(recent)
     elif now["updates"] == before["updates"]:
-        return now["waiting"] or "the learner has samples, but makes no updates"
+        return now["waiting"] or why_no_updates(recent)
     if now["steps"] >= 1000 and not now["counts"].get("reward") and not any(row.reward for row in episodes):
         return "every reward so far has been 0. Check the reward, or make it easier to find"
     if len(episodes) >= 10 and all(row[2::2] == episodes[0][2::2] for row in reversed(episodes)):
         return f"all {len(episodes)} episodes were alike in length and return, so no action looks better than another"
     return None
+
+
+def why_no_experience(gained: Counter[str]) -> str:
+    """From the growth of the run's counts over a time in which the learner took next to no transitions."""
+    if gained["transitions_sent"] and _starved(gained):
+        return _STARVED
+    for count, reason in _NOT_FINITE.items():
+        if gained[count]:
+            return reason
+    if gained["transitions_not_finite"]:
+        return "its transitions hold NaN, infinity or rewards beyond 3e38"
+    if gained["transitions_sent"] > gained["transitions_cut"]:
+        return "the learner does not take the experience sent to it: one of its calls is slow, or its link is down"
+    if gained["commands_expired"] or gained["transitions_cut"]:
+        return "commands expire before the next reading. Lengthen world.period or world.expiry"
+    if not gained["scheduled"]:
+        return "the device gives no readings, or is still resetting"
+    return "no experience reaches the learner" if gained["on_time"] else "the agent sends no commands"
+
+
+def why_no_updates(gained: Counter[str]) -> str:
+    """The same, for a time in which it took transitions."""
+    return _STARVED if _starved(gained) else "the learner has samples, but makes no updates"
+
+
+def _starved(gained: Counter[str]) -> bool:
+    return gained["learner_starved_ns"] > gained["world_ns"] / 2

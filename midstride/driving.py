@@ -1,6 +1,5 @@
 """Drives a wired run to its end on either clock, while writing its folder and showing it."""
 
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,17 +10,21 @@ from typing import Any
 import numpy as np
 
 from midstride.deploy.hosting import ray_host
+from midstride.devices.world import DEVICE_COUNT
 from midstride.experiment import TAIL_SHARES
 from midstride.keeping import Keeper
+from midstride.last_halt import claiming, device_janitor
 from midstride.runtime.durations import NEVER, SECOND, nanos
 from midstride.runtime.errors import explain
 from midstride.runtime.messages import Beat, Episode, Orders, Tape
 from midstride.runtime.node import DRIVER, REPORTS, Context, Inheritance, Placed, Plan
-from midstride.runtime.store import ARM_REQUEST, Store
-from midstride.runtime.supervisor import Host, Supervisor
+from midstride.runtime.store import ARM_REQUEST, Store, read_summary
+from midstride.runtime.supervisor import Host, Status, Supervisor
 from midstride.runtime.virtual import VirtualHost
 from midstride.runtime.wall import WallLoop
+from midstride.signals import pausing_before_suspension, stopping_on_signals
 from midstride.summary import summarise
+from midstride.verdict import failure
 from midstride.wiring import Wiring
 
 Watcher = Callable[["Drive"], None]
@@ -31,7 +34,7 @@ _EVENTS_PER_SLICE = 200
 
 
 class Drive:
-    """One stretch of a run. A watcher may read `store`, and call `summary`, `stop` and `arm`."""
+    """One stretch of a run. A watcher may read `store`, and call `summary`, `stop`, `pause` and `arm`."""
 
     def __init__(self, wiring: Wiring, store: Store, watch: Watcher) -> None:
         self.wiring, self.store, self._watch = wiring, store, watch
@@ -43,22 +46,32 @@ class Drive:
             self._plan = self._keeper.plan
         faults = [fault.fault(experiment.run) for fault in experiment.faults]
         thrifty = experiment.run.clock == "virtual" and not faults
-        self._supervisor = Supervisor(self._plan, store, faults, nanos(experiment.run.checkpoint_every), thrifty)
+        self._hardware, checkpoint_ns = wiring.setup.problem.hardware, nanos(experiment.run.checkpoint_every)
+        self._supervisor = Supervisor(self._plan, store, faults, checkpoint_ns, thrifty, self._hardware, self._judge)
+        self._last_power: str | None = None
+        self._written_halt: int | None = None
+        """The halt that summary.json shows, which is the one that `midstride arm` answers."""
         self._host: Host | None = None
         self.over = False
         """True only in the last call to a watcher."""
         self._began_s = time.monotonic() - store.tally.counts["wall_ns"] / SECOND
         self.stop, self.arm = self._supervisor.request_stop, self._supervisor.request_arming
+        self.pause = self._supervisor.request_pause
         self.inject = self._supervisor.request_fault
+        if store.folder:  # 0.2.0 kept the device's totals in the summary alone
+            for name, total in read_summary(store.folder).get("device", {}).items():
+                if isinstance(total, int | float):
+                    store.tally.counts.setdefault(f"{DEVICE_COUNT}{name}", total)  # type: ignore[arg-type]
+        self._first_summary = self.summary()
 
     def summary(self) -> dict[str, Any]:
-        return summarise(self._supervisor, self._host, self.store, time.monotonic() - self._began_s)
+        return summarise(self._supervisor, self._host, self.store, time.monotonic() - self._began_s, self._last_power)
 
     def complete(self) -> bool:
         """Run to the end, and say whether everything reached the disk."""
         self._take_arm_request()  # one left from before this run must not arm it later
         self._flush()
-        with _stopping_on_signals(self.stop):
+        with stopping_on_signals(self.stop):
             try:
                 (self._on_virtual_clock if self._experiment.run.clock == "virtual" else self._on_wall_clock)()
             except BaseException as error:
@@ -69,6 +82,12 @@ class Drive:
                 saved = self._write_last()
         self.over = True
         return saved
+
+    def _judge(self, outcome: Status) -> str | None:
+        fault = self.store.tally.gauges.get("world", {}).get("fault", "")
+        before = self._first_summary | {"samples": self._supervisor.backlog.first_samples or 0}
+        learning = self.wiring.evaluating is None
+        return failure(self.wiring.setup, before, self.summary(), fault, outcome == "stopped", learning)
 
     def _with_supervisor(self, host: Host) -> Plan:
         self._host = host
@@ -86,7 +105,11 @@ class Drive:
         def record_and_summarise() -> dict[str, Any]:
             if self._keeper:
                 self._keeper.write(last)
-            return self.summary()
+            summary = self.summary()
+            if summary["halt_number"] != self._written_halt:
+                self._take_arm_request()  # it was made before anyone could know of this halt
+                self._written_halt = summary["halt_number"]
+            return summary
 
         return self.store.flush(record_and_summarise)
 
@@ -118,7 +141,11 @@ class Drive:
     def _on_wall_clock(self) -> None:
         """Supervising and writing have threads of their own, so neither waits for the terminal or the other."""
         supervisor = self._supervisor
-        with ExitStack() as outermost, ray_host(self._plan, self.wiring.postings(self._plan)) as host:
+        with (
+            self._guarding_hardware(),
+            ExitStack() as outermost,
+            ray_host(self._plan, self.wiring.postings(self._plan)) as host,
+        ):
             loop = WallLoop(DRIVER, self._with_supervisor(host), supervisor.roster, host.sockets, host.attachment)
             outermost.callback(loop.close)  # only once the workers have read the order to leave
             supervising = threading.Thread(target=self._supervise, args=(loop,), name="supervisor", daemon=True)
@@ -139,6 +166,22 @@ class Drive:
                 supervising.join()
                 self._write_last(_EARLY_WRITE_S, last=False)  # Ray can end this process while it shuts down
 
+    @contextmanager
+    def _guarding_hardware(self) -> Iterator[None]:
+        """Within the block, hardware is halted when this process is suspended or killed."""
+        if not self._hardware:
+            yield
+            return
+        with (
+            pausing_before_suspension(self.pause, self._supervisor.pause_pending),
+            device_janitor(self.wiring.setup.world, self._note_power) as claim,
+        ):
+            self._plan = claiming(self._plan, claim)
+            yield
+
+    def _note_power(self, power: str | None) -> None:
+        self._last_power = power
+
     def _supervise(self, loop: WallLoop) -> None:
         try:
             loop.link()
@@ -150,8 +193,8 @@ class Drive:
     def _keep_writing(self) -> None:
         while not self._supervisor.over:
             self._flush()
-            if self._take_arm_request():
-                self.arm()
+            if self._take_arm_request() and self._written_halt is not None:
+                self.arm(self._written_halt)
             time.sleep(_WRITE_EVERY_S)
 
     def _take_arm_request(self) -> bool:
@@ -169,26 +212,3 @@ class Drive:
         writing.start()
         writing.join(patience_s)
         return any(outcome)
-
-
-@contextmanager
-def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """The first signal asks for an orderly end. A third gives up on it."""
-    received = []
-
-    def handle(number: int, _: object) -> None:
-        received.append(number)
-        stop()
-        if len(received) >= 3:
-            raise KeyboardInterrupt
-
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup means what it says
-        numbers.append(signal.SIGHUP)
-    main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handle) for number in numbers if main}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -12,7 +12,8 @@ from gymnasium.spaces import Discrete
 from midstride.devices.portraits import StandIn
 from midstride.devices.spaces import observation_copier
 from midstride.experiment import RunSettings
-from midstride.runs import Arming, insist_on_arming, refuse_while_importing, run_changes
+from midstride.launching import Arming, insist_on_arming, refuse_while_importing
+from midstride.runs import run_changes
 from midstride.runtime.errors import BadInput
 from midstride.stepping import OnVirtualClock, world_only
 from midstride.targets import Target, draft

@@ -1,5 +1,6 @@
 """The world's node, driven one request at a time."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -16,8 +17,9 @@ from midstride.runtime.arrays import Array, Arrays
 from midstride.runtime.durations import NEVER, SECOND, Nanos, nanos
 from midstride.runtime.errors import RunFailed
 from midstride.runtime.experience import Choice, Transition
-from midstride.runtime.messages import TERMINATED, TRUNCATED, Beat, Command, Observation, Orders
-from midstride.runtime.node import DRIVER, Context, Inheritance, Placed
+from midstride.runtime.messages import TERMINATED, TRUNCATED, Beat, Command, Notice, Observation, Orders
+from midstride.runtime.node import DRIVER, Context, Handler, Inheritance, Placed
+from midstride.runtime.rewards import restarted
 from midstride.targets import Draft
 from midstride.wiring import Wiring
 
@@ -82,7 +84,14 @@ class Stepper:
         self.reply: dict[str, Any] | None = None
         self._setup, self._now = setup, now
         self._worker: Any = None
-        self._armed = 0
+        self._world: Any = None
+        self._armed = self._pauses = 0
+        self._stopping = False
+        self.on_opening: Callable[[], None] = lambda: None
+        """Called before the device is made."""
+        self.notices: deque[str] = deque(maxlen=20)
+        self._reward_base = self._reward_carried = 0.0
+        """The next step's reward is the second, plus the growth of the total since it was the first."""
         self._context: Context
         self._reaction_s = 0.0
         self._newest: Observation | None = None
@@ -112,10 +121,30 @@ class Stepper:
         self._context.idle(self._look)
 
     def arm(self) -> None:
-        self._armed += 1
         self.reply = {}
         if self._worker:
+            self._armed = self._world.gauges()["halt_number"]
             self._context.at(0, self._order)
+
+    def pause(self) -> None:
+        """Halt the device until `arm`."""
+        if self._worker:
+            self._pauses += 1
+            self._context.at(0, self._order)
+
+    def stop(self) -> None:
+        """Halt the device for good. Call `work` until it is `done`, and then `close`."""
+        self._stopping = True
+        if self._worker:
+            self._context.at(0, self._order)
+
+    @property
+    def done(self) -> bool:
+        return self._worker is None or self._world.gauges()["done"]
+
+    @property
+    def power(self) -> str | None:
+        return self._world.gauges()["power"] if self._world else None
 
     def work(self) -> Nanos:
         return self._worker.work() if self._worker else NEVER
@@ -128,6 +157,8 @@ class Stepper:
     def _start(self) -> None:
         self.close()
         self._newest = None
+        self._armed = self._pauses = 0
+        self.on_opening()
         plan = Wiring(self._setup, wrap_device=self._wrap).plan(0)
         self._beat_ns, world = plan.beat_ns, plan.nodes["world"]
 
@@ -138,7 +169,7 @@ class Stepper:
         nodes = {
             "world": Placed(DRIVER, world.inputs, world.outputs, make_world, NEVER),
             "caller": Placed(
-                DRIVER, (Observation, Beat), (Command, Orders), lambda context, _: _Caller(self, context), NEVER
+                DRIVER, (Observation, Beat, Notice), (Command, Orders), lambda context, _: _Caller(self, context), NEVER
             ),
         }
         self._worker = alone(plan, nodes, self._now, lambda _: None)
@@ -149,7 +180,7 @@ class Stepper:
         return self._device
 
     def _order(self, _: object) -> None:
-        self._context.send(Orders({DRIVER: 0}, True, False, False, self._armed, 0, 0, []))
+        self._context.send(Orders({DRIVER: 0}, True, self._stopping, False, self._armed, 0, 0, [], pause=self._pauses))
         self._context.beat()  # which also empties the world's counts and timings
 
     def _keep_ordering(self, _: object) -> None:
@@ -157,7 +188,14 @@ class Stepper:
         self._order(None)
 
     def _on_observation(self, observation: Observation) -> None:
-        self._newest = observation
+        last, self._newest = self._newest, observation
+        if (
+            last
+            and last.episode == observation.episode
+            and restarted(last.reward_total, observation.reward_total, last.gaps, observation.gaps)
+        ):
+            self._reward_carried += last.reward_total - self._reward_base
+            self._reward_base = 0.0
         self._look(None)
 
     def _look(self, _: object) -> None:
@@ -178,6 +216,7 @@ class Stepper:
                 self._device.cut = True
             else:
                 self._wanted, self._given, self.reply = None, newest, {"observation": newest.value}
+                self._reward_base, self._reward_carried = newest.reward_total, 0.0
         elif self._after_ns is not None and given and newest:
             if newest.episode == given.episode and (
                 newest.ending or (newest is not given and newest.tick_ns >= self._after_ns)
@@ -190,9 +229,11 @@ class Stepper:
 
     def _answer(self, before: Observation, after: Observation, halted: str) -> None:
         self._given, self._after_ns = after, None
+        reward = self._reward_carried + (after.reward_total - self._reward_base)
+        self._reward_base, self._reward_carried = after.reward_total, 0.0
         self.reply = {
             "observation": after.value,
-            "reward": after.reward_total - before.reward_total,
+            "reward": reward,
             "terminated": after.ending == TERMINATED,
             "truncated": after.ending == TRUNCATED,
             "info": {
@@ -209,7 +250,11 @@ class _Caller:
 
     def __init__(self, stepper: Stepper, context: Context) -> None:
         stepper._context = context
-        self.handlers = {Observation: stepper._on_observation, Beat: stepper._look}
+        self.handlers: dict[type, Handler] = {
+            Observation: stepper._on_observation,
+            Beat: stepper._look,
+            Notice: lambda notice: stepper.notices.append(notice.text),
+        }
 
     def gauges(self) -> dict[str, Any]:
         return {}

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from midstride.devices.world import DEVICE_COUNT
 from midstride.runtime.durations import SECOND
 from midstride.runtime.network import DELAY, DELAY_ERROR
 from midstride.runtime.store import FORMAT, Store
 from midstride.runtime.supervisor import Host, Supervisor
 
 
-def summarise(supervisor: Supervisor, host: Host | None, store: Store, wall_seconds: float) -> dict[str, Any]:
-    """`wall_seconds` is the run's total. Safe in any thread."""
+def summarise(
+    supervisor: Supervisor, host: Host | None, store: Store, wall_seconds: float, last_power: str | None = None
+) -> dict[str, Any]:
+    """`wall_seconds` is the run's total. `last_power` is known once the device is closed. Safe in any thread."""
     tally = store.tally
     with tally.lock:
         counts, world, learner = tally.counts.copy(), tally.gauges.get("world", {}), tally.gauges.get("learner", {})
@@ -24,6 +27,10 @@ def summarise(supervisor: Supervisor, host: Host | None, store: Store, wall_seco
         if not learner and store.checkpoints.details:
             learner = store.checkpoints.details["gauges"]
     counts["wall_ns"] = round(wall_seconds * SECOND)
+    for name in ("wild_readings", "wild_rewards"):  # the learner keeps these totals, in its checkpoints
+        if name in learner:
+            counts[name] = int(learner[name])
+    device = {name.removeprefix(DEVICE_COUNT): n for name, n in counts.items() if name.startswith(DEVICE_COUNT)}
     scheduled = counts["scheduled"] - world.get("awaited", 0)
     workers = {
         name: (host.describe(name) if host else {"host": None, "pid": None}) | {"restarts": counts[f"restarts.{name}"]}
@@ -48,9 +55,11 @@ def summarise(supervisor: Supervisor, host: Host | None, store: Store, wall_seco
         "waiting": learner.get("waiting") or None,
         "halted": world.get("halted") or None,
         "needs_arming": world.get("needs_arming", False),
+        "halt_number": world["halt_number"] if world.get("needs_arming") else None,
+        "power": last_power or world.get("power"),
         "save_trouble": store.trouble or None,
         "workers": workers,
-        "device": world.get("device", {}),
+        "device": world.get("device", {}) | device,
         "counts": dict(sorted(counts.items())),
         "notices": notices,
     }

@@ -1,8 +1,6 @@
 """A run as the user watches it: a live panel in a terminal, and plain lines elsewhere."""
 
-import select
 import statistics
-import sys
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -18,6 +16,7 @@ from rich.text import Text
 
 from midstride.diagnosis import advise_on_lateness, diagnose
 from midstride.driving import Drive
+from midstride.prompts import ArmingPrompt
 from midstride.runtime.durations import format_seconds
 
 _REFRESH_S, _PLAIN_EVERY_S, _WINDOW = 0.5, 5.0, 8
@@ -28,6 +27,8 @@ _LOSSES = [
     "commands_refused",
     "safe_stops",
     "readings_not_finite",
+    "wild_readings",
+    "wild_rewards",
     "states_not_finite",
     "weights_not_finite",
     "transitions_lost",
@@ -80,7 +81,9 @@ class View:
         self._looks, self._looks_per_point = 0, 1
         self._looked_s = self._printed_s = 0.0
         self._notices = 0
-        self._announced = self._prompted = False
+        self._announced = False
+        self._prompt: ArmingPrompt | None = None
+        self._drive: Drive | None = None
         self._reason: str | None = None
 
     def __enter__(self) -> Self:
@@ -89,11 +92,19 @@ class View:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Whether torque is on is said here, so that no way of ending leaves it out."""
+        self._stop_panel()
+        if self._drive and (power := self._drive.summary()["power"]):
+            with suppress(OSError):
+                self._say(power)
+
+    def _stop_panel(self) -> None:
         with suppress(OSError):
             if self._live:
                 self._live.stop()
 
     def __call__(self, drive: Drive) -> None:
+        self._drive = drive
         if time.monotonic() - self._looked_s < _REFRESH_S and not drive.over:
             return
         self._looked_s, summary = time.monotonic(), drive.summary()
@@ -113,7 +124,7 @@ class View:
         if self._recent and drive.wiring.evaluating is None and not drive.over:
             reason = diagnose(summary, self._recent[0], drive.store.episodes, drive.wiring.setup.problem.period_s)
         if self._live:
-            self._live.update(self._panel(drive, summary, reason), refresh=True)
+            self._live.update(self._panel(drive, summary, reason), refresh=self._prompt is None)
         elif self._recent:
             if reason and (self._reason is None or reason[:12] != self._reason[:12]):
                 self._say(_verdict(reason, summary))
@@ -127,7 +138,7 @@ class View:
                 if drive.store.folder and not summary["save_trouble"]
                 else ""
             )
-            self.__exit__()  # so that the last words come below the panel
+            self._stop_panel()  # so that the last words come below the panel
             if advice := advise_on_lateness(summary):
                 self._say(advice)
             self._say(f"{summary['status'].capitalize()}.{where}")
@@ -162,19 +173,17 @@ class View:
         self._notices = total
 
     def _offer_arming(self, drive: Drive, summary: dict[str, Any]) -> None:
-        keyboard = sys.stdin is not None and sys.stdin.isatty()
-        if not summary["needs_arming"]:
-            self._prompted = False
+        """The panel stands still meanwhile: redrawing it would wipe out what the user types."""
+        if drive.over or not summary["needs_arming"]:
+            if self._prompt and self._live:
+                self._live.start()
+            self._prompt = None
             return
-        pressed = False
-        while keyboard and select.select([sys.stdin], [], [], 0)[0] and sys.stdin.readline():
-            pressed = True
-        if pressed and self._prompted:  # a key pressed before the question is no answer to it
-            drive.arm()
-        elif not self._prompted:
-            ways = ["press Enter"] * keyboard + [f"run `midstride arm {drive.store.folder}`"] * bool(drive.store.folder)
-            self._say(f"To let it move again, {' or '.join(ways) or 'stop and start anew'}.")
-        self._prompted = True
+        if self._prompt is None:
+            self._stop_panel()
+            self._prompt = ArmingPrompt(self._say, drive.store.folder)
+        if self._prompt.answered(summary["halt_number"]):
+            drive.arm(summary["halt_number"])
 
     def _facts(self, drive: Drive, summary: dict[str, Any]) -> list[tuple[str, str]]:
         counts, reaction, episodes = summary["counts"], summary["reaction_us"], drive.store.episodes

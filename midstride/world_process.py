@@ -1,10 +1,11 @@
 """A stepped world on the wall clock, in a process of its own, and the caller's end of the socket to it.
 
 That process goes on ticking, and expiring commands, whatever the caller is busy with. It halts the device when the
-caller's end closes.
+caller's end closes, and hardware also when the caller is suspended.
 """
 
 import gc
+import os
 import socket
 import subprocess
 import sys
@@ -12,18 +13,21 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from select import select
-from time import monotonic_ns
+from time import monotonic_ns, sleep
 from typing import Any
 
+from midstride.devices.world import TENDING_NS
+from midstride.last_halt import Claim, device_janitor
 from midstride.preparation import set_up
 from midstride.runtime.cores import claim_cores, take_role
-from midstride.runtime.durations import MICROSECOND, SECOND
+from midstride.runtime.durations import MICROSECOND, MILLISECOND, NEVER, SECOND
 from midstride.runtime.errors import BadInput, RunFailed, explain
 from midstride.runtime.packing import pack, unpack
 from midstride.stepping import Stepper, greeting
 from midstride.targets import Draft
 
-_CLOSING_S = 10.0
+_CLOSING_S = 10.0 + TENDING_NS / SECOND
+_LOOK_AT_CALLER_NS = 25 * MILLISECOND
 _SPIN_NS = 60 * MICROSECOND
 
 
@@ -92,26 +96,74 @@ def serve(descriptor: int) -> None:
     """
     connection: Connection[Any, Any] = Connection(descriptor)
     name, tables, folder, sys.path[:] = unpack(connection.recv_bytes())
-    number = 0
     try:
         with set_up(Draft(name, tables, Path(folder))) as setup, claim_cores() as cores, ExitStack() as stack:
             stepper = Stepper(setup, monotonic_ns)
-            stack.callback(stepper.close)
+            if hardware := setup.problem.hardware:
+                claim = stack.enter_context(device_janitor(setup.world, _say))
+                stepper.on_opening = claim.take
+                stack.callback(_close_and_release, stepper, claim)
+            else:
+                stack.callback(stepper.close)
             stepper.reply = greeting(setup)
             gc.freeze()
             take_role("world", cores)
-            while True:
-                due_ns = stepper.work()
-                if stepper.reply is not None:
-                    connection.send_bytes(pack([number, stepper.reply]))
-                    stepper.reply = None
-                if select([connection], (), (), min(max(due_ns - _SPIN_NS - monotonic_ns(), 0), SECOND) / SECOND)[0]:
-                    number, request, *arguments = unpack(connection.recv_bytes())
-                    if request == "leave":
-                        return
-                    getattr(stepper, request)(*arguments)
+            with suppress(EOFError, ConnectionError):
+                _answer_requests(connection, stepper, hardware)
+            stepper.stop()
+            while (due_ns := stepper.work()) < NEVER and not stepper.done:
+                _pass_on_notices(stepper, hardware)
+                sleep(max(due_ns - monotonic_ns(), 0) / SECOND)
+            _pass_on_notices(stepper, hardware)
     except (EOFError, ConnectionError):
         pass
     except Exception as error:
         with suppress(OSError):
             connection.send_bytes(pack([-1, {"refusal" if isinstance(error, BadInput) else "failure": explain(error)}]))
+
+
+def _answer_requests(connection: "Connection[Any, Any]", stepper: Stepper, hardware: bool) -> None:
+    number, caller_pid, was_suspended = 0, os.getppid(), False
+    look_ns = 0 if hardware else NEVER
+    while True:
+        if monotonic_ns() >= look_ns:
+            look_ns = monotonic_ns() + _LOOK_AT_CALLER_NS
+            if (suspended := _is_suspended(caller_pid)) and not was_suspended:
+                stepper.pause()
+            was_suspended = suspended
+        due_ns = min(stepper.work() - _SPIN_NS, look_ns)
+        if stepper.reply is not None:
+            connection.send_bytes(pack([number, stepper.reply]))
+            stepper.reply = None
+        _pass_on_notices(stepper, hardware)
+        if select([connection], (), (), min(max(due_ns - monotonic_ns(), 0), SECOND) / SECOND)[0]:
+            number, request, *arguments = unpack(connection.recv_bytes())
+            if request == "leave":
+                return
+            getattr(stepper, request)(*arguments)
+
+
+def _is_suspended(pid: int) -> bool:
+    """By Ctrl-Z or SIGSTOP. Looking from here leaves the signal handlers of the caller's program alone."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/task/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
+    return False
+
+
+def _close_and_release(stepper: Stepper, claim: Claim) -> None:
+    stepper.close()
+    if stepper.power is not None:
+        claim.release(stepper.power)
+
+
+def _pass_on_notices(stepper: Stepper, hardware: bool) -> None:
+    """Hardware may warn that it is about to lose torque."""
+    while hardware and stepper.notices:
+        _say(stepper.notices.popleft())
+
+
+def _say(text: str | None) -> None:
+    """Dropped if nobody reads it, since this loop must not wait."""
+    with suppress(OSError):
+        if text and select((), [sys.stderr], (), 0)[1]:
+            print(text, file=sys.stderr, flush=True)

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import resource
+import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +19,7 @@ Role = Literal["world", "restless", "control", "heavy", "wide", "background"]
 _REAL_TIME_PRIORITY = {"world": 40, "restless": 40, "control": 20}
 _IO_RANK = {"world": -1, "control": 5}  # the world's I/O thread goes second, which saves two switches a cycle
 _NICENESS = {"world": 0, "restless": 0, "control": 3, "heavy": 3, "wide": 3, "background": 15}
+_LONGEST_BUSY_US, _RESPITE_S = 25_000, 0.001
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,27 @@ def take_role(role: Role, cores: Cores, rank: int = 0) -> str:
     os.setpriority(os.PRIO_PROCESS, 0, max(_NICENESS[role], os.getpriority(os.PRIO_PROCESS, 0)))
     Path("/proc/self/timerslack_ns").write_text("1")
     return f"{where}, nice {os.getpriority(os.PRIO_PROCESS, 0)}"
+
+
+def yield_when_stuck() -> None:
+    """Make the calling main thread, if it is real-time, sleep briefly whenever it has run for long without sleeping.
+
+    A real-time thread that spins keeps the kernel's own threads off its core for about a second. Whoever waits for
+    one of those waits as long, whatever its priority: the world, or the supervisor's link to it.
+    """
+    if os.sched_getscheduler(0) != os.SCHED_FIFO:
+        return
+    hard_us = resource.getrlimit(resource.RLIMIT_RTTIME)[1]
+    limits = (_LONGEST_BUSY_US if hard_us == resource.RLIM_INFINITY else min(_LONGEST_BUSY_US, hard_us), hard_us)
+
+    def rest(*_: object) -> None:
+        time.sleep(_RESPITE_S)
+        resource.setrlimit(resource.RLIMIT_RTTIME, limits)  # the kernel adds a second with each signal
+
+    signal.signal(signal.SIGXCPU, rest)
+    # The signal would kill a real-time child process, so children get ordinary priority.
+    os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_getparam(0))
+    resource.setrlimit(resource.RLIMIT_RTTIME, limits)
 
 
 def with_respite(poll: Poll) -> Poll:

@@ -57,12 +57,22 @@ def _fits(actual: Any, declared: Any) -> bool:
     return actual is (list if expected is Choice else expected) or (actual is int and expected is float)
 
 
+def _check(kind: Any, topic: Topic, parts: list[Any]) -> list[Any]:
+    """Gives the defaults of missing last fields, which a frame recorded by an earlier release does not have."""
+    defaults = [kind._field_defaults[name] for name in kind._fields[len(parts) - len(_HEADER) :]]
+    pairs = zip([*parts, *defaults], (*_HEADER, *kind.__annotations__.values()), strict=True)
+    if TOPICS[kind] != topic or not all(_fits(type(part), declared) for part, declared in pairs):
+        raise TypeError(f"not a message of {topic.name}")
+    return defaults
+
+
 class Codec:
     """One for each thread."""
 
     def __init__(self) -> None:
         self._pack = msgpack.Packer(default=_pack_numpy).pack
-        self._checked: set[tuple[Any, ...]] = set()
+        self._checked: dict[tuple[Any, ...], list[Any]] = {}
+        """By the types in a good frame: the defaults of the fields that it lacks."""
 
     def encode(self, envelope: Envelope) -> bytes:
         sender, incarnation, sequence, sent_ns, message = envelope
@@ -82,11 +92,10 @@ class Codec:
             parts = _unpack(frame, ext_hook=_unpack_array, strict_map_key=False)
             kind = _KINDS[parts[0]]
             signature = (kind, topic.name, *map(type, parts))
-            if signature not in self._checked:
-                declared = (*_HEADER, *kind.__annotations__.values())
-                if TOPICS[kind] != topic or not all(_fits(*pair) for pair in zip(signature[2:], declared, strict=True)):
-                    raise TypeError(f"not a message of {topic.name}")
-                self._checked.add(signature)
+            if (defaults := self._checked.get(signature)) is None:
+                defaults = self._checked[signature] = _check(kind, topic, parts)
+            if defaults:
+                parts += defaults
             if kind is Transition:
                 parts[6] = Choice(*parts[6])
                 parts[10] = parts[10] and Choice(*parts[10])

@@ -44,11 +44,12 @@ class Remote(NamedTuple):
 
 
 class Inlet:
-    def __init__(self, socket: "zmq.Socket[bytes]", topic: Topic) -> None:
+    def __init__(self, socket: "zmq.Socket[bytes]", topic: Topic, room: int = QUEUE_LENGTH) -> None:
         self.descriptor = socket.fileno()
         """Signals only a change: after `take`, ask `has_more` before waiting on it again."""
-        self._socket, self._topic = socket, topic
-        self._takes = range(1 if topic.newest_wins else _FRAMES_PER_TAKE)
+        self._socket, self.topic = socket, topic
+        self.frames_per_take = 1 if topic.newest_wins else min(_FRAMES_PER_TAKE, room)
+        self._takes = range(self.frames_per_take)
 
     def take(self, receive: Callable[[bytes, Topic], None]) -> None:
         for _ in self._takes:
@@ -56,7 +57,7 @@ class Inlet:
                 frame = _receive(self._socket, _NO_WAIT)
             except zmq.Again:
                 return
-            receive(frame, self._topic)
+            receive(frame, self.topic)
 
     def has_more(self) -> bool:
         return bool(_get(self._socket, _EVENTS) & _READABLE)  # type: ignore[operator]
@@ -96,7 +97,7 @@ class Links:
         self._held: dict[tuple[str, str], deque[bytes]] = defaultdict(deque)
         for topic, socket in self._inputs.items():
             socket.bind(_ipc(folder, worker, topic))
-        self.inlets = [Inlet(socket, topic) for topic, socket in self._inputs.items()]
+        self.inlets = [Inlet(socket, topic, self._room(topic)) for topic, socket in self._inputs.items()]
         for receiver, topic in outputs:
             self.route(receiver, topic, folder)
 

@@ -23,7 +23,7 @@ class Observation(NamedTuple):
     read_ns: Nanos
     """Before `tick_ns` when an old reading is reused."""
     reward_total: float
-    """Since the episode began."""
+    """Since the episode began. After a huge reward it restarts, with a gap: see `rewards.restarted`."""
     ending: int
     gaps: int
     """Goes up whenever the device was not following the agent, or a reading was spoilt."""
@@ -94,7 +94,7 @@ class Orders(NamedTuple):
     leave: bool
     """Close the nodes, and end the loop."""
     armed: int
-    """How many times the user has re-armed."""
+    """The number of the last halt that the user has cleared. It clears no other."""
     save: int
     """Each new number asks for a checkpoint."""
     saved_rows: int
@@ -103,6 +103,8 @@ class Orders(NamedTuple):
     """[number, worker, incarnation, kind, duration_ns, amount] of each fault being injected."""
     keyframe: int = 0
     """Each new number asks for a keyframe in the recording."""
+    pause: int = 0
+    """Each new number halts the device until it is armed. 0 once it has been."""
 
 
 class Beat(NamedTuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal, Protocol
 
+from midstride.runtime.backlog import Backlog
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos
 from midstride.runtime.errors import RunFailed
 from midstride.runtime.faults import Fault
@@ -22,6 +23,7 @@ _CHECKS_PER_BEAT = 5
 _SAVED_BYTES_PER_WORK = 2000  # for a step or an update, of which copying this much is a few percent
 _SETTLE_NS = 100 * MILLISECOND  # for links to connect before the first tick, and to drain after the last
 _END_PATIENCE_NS = 15 * SECOND
+_REQUESTS_EVERY_NS = 10 * MILLISECOND
 
 
 class Host(Protocol):
@@ -61,13 +63,30 @@ class _Life:
     short_before: int = 0
     ended: bool = False
     """For good."""
+    starved_counted_ns: Nanos | None = None
+    """The learner's total, when it was last added to the run's counts."""
 
 
 class Supervisor:
-    """Other threads may read `status` and `cause`, and call the `request_` methods."""
+    """Other threads may read `status` and `cause`, and call the `request_` methods, which take no lock."""
 
-    def __init__(self, plan: Plan, store: Store, faults: Sequence[Fault], checkpoint_ns: Nanos, thrifty: bool) -> None:
-        """If `thrifty`, large checkpoints are rarer: in a simulation, copying them would take most of the time."""
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store,
+        faults: Sequence[Fault],
+        checkpoint_ns: Nanos,
+        thrifty: bool,
+        hardware: bool,
+        judge: Callable[[Status], str | None],
+    ) -> None:
+        """If `thrifty`, large checkpoints are rarer: in a simulation, copying them would take most of the time.
+
+        `judge` is asked about a run that has finished or was stopped. It gives the reason if that is a failure.
+        """
+        self._hardware, self._judge = hardware, judge
+        self.backlog = Backlog(store.tally)
+        self._pauses = self._pauses_ordered = self._pauses_cleared = 0
         self.status: Status = "starting"
         self.cause = ""
         """Why the run failed."""
@@ -82,6 +101,7 @@ class Supervisor:
         self._patience_ns = {name: max(node.patience_ns for node in plan.on(name).values()) for name in plan.workers}
         self._lives: dict[str, _Life] = {}
         self._stop_requested = self._go = self._halted = self._host_lost = False
+        self._suspect_until_ns = 0
         self._outcome: Status | None = None
         self._armed = self._asked = self._answered = 0
         self._last_save: int | None = None
@@ -103,13 +123,26 @@ class Supervisor:
         for worker in self._plan.workers:
             self._start(worker)
         context.at(context.now(), self._check)
+        if self._hardware:
+            context.at(context.now(), self._watch_requests)
         return self
 
     def request_stop(self) -> None:
         self._stop_requested = True
 
-    def request_arming(self) -> None:
-        self._armed += 1
+    def request_pause(self) -> None:
+        """Halt the device until it is armed, whatever `world.rearm` says."""
+        self._pauses += 1
+
+    def pause_pending(self) -> bool:
+        """Whether the device may still be moving, although a pause was requested."""
+        return self._go and not (self._halted or self.over) and self._world_gauges().get("pause") != self._pauses
+
+    def request_arming(self, halt_number: int | None = None) -> None:
+        """Clear the halt with this number in the summary, by default the present one. A later halt stands."""
+        world = self._world_gauges()
+        if world.get("needs_arming") and halt_number in (None, world["halt_number"]):
+            self._armed, self._pauses_cleared = world["halt_number"], world["pause"]
 
     def request_fault(self, fault: Fault, tell: Callable[[Nanos], None]) -> None:
         """Inject it at the next check, whatever its `at_ns`. `tell` gets the time, in the supervisor's thread."""
@@ -126,6 +159,9 @@ class Supervisor:
     def close(self) -> None:
         pass
 
+    def _world_gauges(self) -> dict[str, Any]:
+        return self._tally.gauges.get("world", {})
+
     def _start(self, worker: str, short_before: int = 0) -> None:
         self._lives[worker] = _Life(self._context.now(), short_before=short_before)
         counts, checkpoints = dict(self._tally.counts), self._store.checkpoints
@@ -136,12 +172,18 @@ class Supervisor:
         self._orders_due_ns = self._context.now() + self._plan.beat_ns
         stop, rows = self._outcome is not None, self._store.checkpoints.saved_rows
         faults = list(self._injected.values())
-        self._context.send(Orders(dict(self.roster), self._go, stop, self.over, self._armed, self._asked, rows, faults))
+        self._pauses_ordered = pauses = self._pauses
+        pause = pauses if pauses > self._pauses_cleared else 0
+        self._context.send(
+            Orders(dict(self.roster), self._go, stop, self.over, self._armed, self._asked, rows, faults, pause=pause)
+        )
 
     def _on_beat(self, beat: Beat) -> None:
         now, life = self._context.now(), self._lives[beat.worker]
         life.heard_ns, life.starved_ns, life.excused = now, None, False
         self._tally.add(beat)
+        if "learner" in beat.gauges and self.backlog.hear(beat.gauges["learner"]["samples"], now):
+            self._allow_time_to_end()
         if life.first_heard_ns is None:
             life.first_heard_ns = now
             self._order()
@@ -162,11 +204,21 @@ class Supervisor:
             self._context.at(now + fault.at_ns, lambda _, fault=fault: self._inject(fault))  # type: ignore[misc]
         self._order()
 
+    def _watch_requests(self, _: Nanos) -> None:
+        """A request to halt hardware does not wait for the next check."""
+        self._context.at(self._context.now() + _REQUESTS_EVERY_NS, self._watch_requests)
+        self._pass_on_requests()
+
+    def _pass_on_requests(self) -> None:
+        if self._stop_requested:
+            self._end("stopped")
+        elif self._pauses != self._pauses_ordered:
+            self._order()
+
     def _check(self, due: Nanos) -> None:
         now, interval_ns = self._context.now(), self._plan.beat_ns // _CHECKS_PER_BEAT
         self._context.at(now + interval_ns, self._check)
-        if self._stop_requested:
-            self._end("stopped")
+        self._pass_on_requests()
         for worker, life in list(self._lives.items()):
             # When this loop stood still, beats are unread. But a spinning worker can make it stand still for ever.
             if now - due > interval_ns and not life.excused:
@@ -185,9 +237,19 @@ class Supervisor:
             self._ask_to_save()
         elif now >= self._orders_due_ns:
             self._order()
+            self._count_starvation()
         if now >= self._end_by_ns:
             self._store.notice("A worker did not answer at the end. The last checkpoint stands.")
             self._finish()
+
+    def _count_starvation(self) -> None:
+        """The learner has the lowest priority, so other programs can keep it from running. The diagnosis says so."""
+        if self._saver is None or (life := self._lives[self._saver]).first_heard_ns is None or life.ended:
+            return
+        before, life.starved_counted_ns = life.starved_counted_ns, self._host.starved_ns(self._saver)
+        if before is not None and life.starved_counted_ns > before:
+            with self._tally.lock:
+                self._tally.counts["learner_starved_ns"] += life.starved_counted_ns - before
 
     def _work(self) -> int:
         return int(self._tally.counts["steps"] + self._tally.gauges.get("learner", {}).get("updates", 0))
@@ -214,7 +276,12 @@ class Supervisor:
             before, life.starved_ns = life.starved_ns, self._host.starved_ns(worker)
             if before is not None and life.starved_ns - before > self._plan.beat_ns // _CHECKS_PER_BEAT * 3 // 4:
                 life.heard_ns = min(life.heard_ns + life.starved_ns - before, now)
+            elif before is not None and worker not in (self._world, self._saver):
+                self._suspect_until_ns = now + 2 * self._plan.beat_ns
         patience_ns = self._patience_ns[worker]
+        if worker == self._world and now < self._suspect_until_ns:
+            # A stuck worker on the control core can silence the world too. Replacing that one may be enough.
+            patience_ns += 3 * self._plan.beat_ns
         return f"made no progress for {patience_ns / SECOND:g}s" if now - life.heard_ns > patience_ns else None
 
     def _on_failure(self, failure: Failure) -> None:
@@ -238,6 +305,9 @@ class Supervisor:
             self._tally.count(f"restarts.{worker}")
             if worker == self._world:
                 self._store.count_episodes()
+                world = self._world_gauges()
+                if world.get("held") and world["halt_number"] != self._armed:
+                    self.request_pause()  # or a successor that re-arms itself would move
             self.roster[worker] += 1
             self._order()  # fences the old incarnation
             self._start(worker, short)
@@ -264,14 +334,21 @@ class Supervisor:
         """The device stops first. Once it has, the learner saves."""
         if self._outcome is None:
             self._outcome = outcome
-            self._end_by_ns = self._context.now() + _END_PATIENCE_NS + max(self._patience_ns.values())
+            self._allow_time_to_end()
             self._order()
             if not self._go:
                 self._finish()
 
+    def _allow_time_to_end(self) -> None:
+        """Call it again on each sign of progress, since a starved learner is slow to store its queue."""
+        if self._outcome is not None:
+            self._end_by_ns = self._context.now() + _END_PATIENCE_NS + max(self._patience_ns.values())
+
     def _on_halted(self) -> None:
         if not self._halted:
             self._halted = True
+            self._allow_time_to_end()
+            self.backlog.expect_more(self._context.now())
             self._order()  # which each worker answers with its last counts
             self._context.at(self._context.now() + _SETTLE_NS, self._save_last)
 
@@ -279,6 +356,9 @@ class Supervisor:
         if self._saver is None or self._lives[self._saver].ended:
             self._finish()
         elif self._asked != self._answered:  # its rows must arrive before later ones are asked for
+            self._context.at(self._context.now() + _SETTLE_NS, self._save_last)
+        elif not self.backlog.drained():
+            self._order()
             self._context.at(self._context.now() + _SETTLE_NS, self._save_last)
         else:
             self._ask_to_save()
@@ -292,6 +372,8 @@ class Supervisor:
         if checkpoint.details["lineage"] != self.roster[self._saver or ""]:
             return  # it was already queued when its learner was replaced, and the new one starts from an earlier one
         self._answered = checkpoint.request
+        self.backlog.note_saved(checkpoint.details["gauges"]["samples"])
+        self._allow_time_to_end()
         with self._tally.lock:
             self._tally.gauges["learner"] = self._tally.gauges["learner"] | checkpoint.details["gauges"]
         self._store.keep_checkpoint(checkpoint)
@@ -304,6 +386,11 @@ class Supervisor:
             self._finish()
 
     def _finish(self) -> None:
+        if not self.over:
+            self.backlog.count_lost()
+            if self._outcome in ("finished", "stopped") and (cause := self._judge(self._outcome)):
+                self._store.notice(cause)
+                self.cause, self._outcome = cause, "failed"
         self.status, self.over = self._outcome or "failed", True
         self._order()
 

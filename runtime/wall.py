@@ -94,7 +94,9 @@ class WallLoop:
                 else:
                     return
             for inlet in taken:
-                inlet.take(receive)
+                # Transitions that would overflow the worker's queue wait in ZeroMQ's.
+                if inlet.topic is not _TRANSITIONS or worker.has_room(inlet.frames_per_take):
+                    inlet.take(receive)
 
     def _transmit(self, workers: list[str], topic: Topic, envelope: Envelope | bytes) -> None:
         if self._early is not None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from midstride.runtime.durations import NEVER, Nanos
 from midstride.runtime.errors import NeedsRestart, explain
+from midstride.runtime.experience import Transition
 from midstride.runtime.faults import Saboteur
 from midstride.runtime.frames import Codec, Malformed
 from midstride.runtime.messages import TOPICS, Beat, Checkpoint, Envelope, Failure, Observation, Orders, Topic
@@ -18,11 +19,14 @@ from midstride.runtime.taping import KEYFRAME_BITS, SHORTEST_NS, TAG_BITS, Taper
 
 _QUEUED_PER_ROUND = 32
 _MOST_PRINTED = 2**16
+_TRANSITIONS = TOPICS[Transition]
 _NEWEST_WINS = frozenset(kind for kind, topic in TOPICS.items() if topic.newest_wins)
 
 
 class Worker:
     """A round is: the newest message of each topic, some queued ones, the timers that are due, and one idle call.
+
+    The idle call waits while messages are queued, for up to a beat: storing experience comes before training on it.
 
     Each handler's messages leave as it ends, and those for this worker are handled before anything else. For the
     recording, each call has a source: the envelope of its message, or the tag that it got when it was asked for.
@@ -57,6 +61,7 @@ class Worker:
         self._timers: list[tuple[Nanos, int, Handler, int]] = []
         self._timer_order = count()
         self._idle: deque[tuple[Handler, None, int]] = deque()
+        self._idle_by_ns = NEVER
         self._names = node_names(plan)
         self._tags = [index << TAG_BITS for index in range(len(self._names))]
         self._taper = Taper(name, self._incarnation, plan, now) if plan.taping and name != DRIVER else None
@@ -112,6 +117,10 @@ class Worker:
             self._queued.clear()
         self._queued.append(envelope)
 
+    def has_room(self, messages: int) -> bool:
+        """Whether the queue can take this many more without overflowing."""
+        return len(self._queued) + messages <= self._plan.queue_length
+
     def receive_frame(self, frame: bytes, topic: Topic) -> None:
         try:
             self.receive(self.codec.decode(frame, topic))
@@ -141,7 +150,11 @@ class Worker:
                 run(handler, due, tag)
                 cycle_over = not self._awaits_commands
             if self._idle:
-                run(*self._idle.popleft())
+                if queued and now < self._idle_by_ns:
+                    self._idle_by_ns = min(self._idle_by_ns, now + self._plan.beat_ns)
+                else:
+                    self._idle_by_ns = NEVER
+                    run(*self._idle.popleft())
             if self._advance and cycle_over and (tape := self._advance()):
                 run(self._send_tapes, [tape])
         except Exception as error:
@@ -177,6 +190,8 @@ class Worker:
                         self._saboteur.transmit(workers, topic, envelope)
                     for handler in handlers:
                         local.append((handler, message, envelope))
+                    if topic is _TRANSITIONS:
+                        self.counts["transitions_sent"] += 1
                     if self._sent is not None:
                         self._sent.append(envelope)
                 outbox.clear()

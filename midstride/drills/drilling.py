@@ -7,9 +7,9 @@ from typing import Any
 
 from midstride.drills.exercises import Exercises, Outcome, Promises
 from midstride.drills.ground import Ground
+from midstride.launching import Arming, check_armed
 from midstride.preparation import set_up
 from midstride.rehearsal import rehearse
-from midstride.runs import Arming, check_armed
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND
 from midstride.runtime.errors import BadInput
 from midstride.runtime.files import scratch_folder

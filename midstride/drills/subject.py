@@ -15,9 +15,10 @@ from typing import IO
 from midstride.drills.notes import Kind, Notebook
 from midstride.drills.witness import Witnessed
 from midstride.driving import Drive
+from midstride.launching import launch
 from midstride.preparation import set_up
 from midstride.rehearsal import rehearse
-from midstride.runs import launch, resume
+from midstride.runs import resume
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.faults import Fault
 from midstride.runtime.store import EXPERIMENT, Store

@@ -1,0 +1,171 @@
+"""The janitor of a hardware device: a process that halts it if the world's process ended without doing so.
+
+The world's process writes its pid to a claim file before it opens the device, and signs off there once it has halted
+and closed it. The janitor waits until the process that started it ends or lets it go, and then reads that file.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from select import select
+from typing import Any
+
+import psutil
+
+from midstride.deploy.local import alive
+from midstride.devices.device import close_device
+from midstride.devices.world import power_of
+from midstride.runtime import files
+from midstride.runtime.errors import BadInput, explain
+from midstride.runtime.node import Context, Handler, Inheritance, Node, Plan
+from midstride.runtime.packing import pack, unpack
+from midstride.settings import WorldSettings
+from midstride.usercode import load
+from midstride.worlds.custom import CustomWorldSettings
+
+_GRACE_S = 1.0  # for a living world to halt the device itself
+_RETRYING_S, _LONGEST_S = 2.0, 15
+_NOT_HALTED = "The device could not be halted, so torque may still be on. Cut its power."
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Says which process has the device open."""
+
+    path: Path
+
+    def take(self) -> None:
+        self._write({"pid": os.getpid()})
+
+    def release(self, power: str | None) -> None:
+        self._write({"power": power})
+
+    def holder(self) -> int | None:
+        return self._read().get("pid")
+
+    def power(self) -> str | None:
+        """What the device said of its torque when it was last halted and closed."""
+        return self._read().get("power")
+
+    def _write(self, contents: dict[str, Any]) -> None:
+        with suppress(OSError):  # a full disk must not keep a world from halting its device
+            files.replace(self.path, json.dumps(contents).encode(), durable=False)
+
+    def _read(self) -> dict[str, Any]:
+        with suppress(OSError):
+            return dict(json.loads(self.path.read_bytes()))
+        return {}
+
+
+class _ClaimingWorld:
+    """The world's node, holding the claim from before it is made until it has closed."""
+
+    def __init__(
+        self, claim: Claim, make: Callable[[Context, Inheritance], Node], context: Context, inheritance: Inheritance
+    ) -> None:
+        claim.take()
+        self._claim, self._world = claim, make(context, inheritance)
+        self.handlers: Mapping[type, Handler] = self._world.handlers
+
+    def gauges(self) -> dict[str, Any]:
+        return self._world.gauges()
+
+    def close(self) -> None:
+        self._world.close()
+        self._claim.release(self._world.gauges()["power"])
+
+
+def claiming(plan: Plan, claim: Claim) -> Plan:
+    world = plan.nodes["world"]
+    return replace(plan, nodes={**plan.nodes, "world": replace(world, make=partial(_ClaimingWorld, claim, world.make))})
+
+
+@contextmanager
+def device_janitor(world: WorldSettings, tell_power: Callable[[str | None], None]) -> Iterator[Claim]:
+    """`world` is as staged. At the end of the block the device is halted, and `tell_power` gets its last state."""
+    try:
+        settings = pack([type(world).__module__, type(world).__name__, world.model_dump(exclude_none=True)])
+    except TypeError as error:
+        raise BadInput(
+            f"[world] cannot be described to the process that halts it after a kill: {error}. "
+            "Use numbers, text, lists and tables."
+        ) from None
+    with files.scratch_folder() as folder:
+        (folder / "world").write_bytes(settings)
+        claim = Claim(folder / "claim")
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
+        command = [sys.executable, "-P", "-m", __name__, str(folder), str(os.getpid())]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment, start_new_session=True
+        ) as janitor:
+            try:
+                yield claim
+            finally:
+                if claim.holder():
+                    with suppress(subprocess.TimeoutExpired):
+                        janitor.communicate(b"\n", _LONGEST_S)
+                janitor.kill()
+                tell_power(_NOT_HALTED if claim.holder() else claim.power())
+
+
+def _watch(folder: Path, starter_pid: int) -> None:
+    """The janitor's own process. It imports all that it needs first, so that the halt comes promptly."""
+    module, name, table = unpack((folder / "world").read_bytes())
+    world: WorldSettings = getattr(import_module(module), name).model_validate(table)
+    if isinstance(world, CustomWorldSettings):
+        load(world.kind)
+    claim = Claim(folder / "claim")
+    # A forked child of the starter may hold the pipe open after the starter's death.
+    while os.getppid() == starter_pid and not select([sys.stdin], [], [], 0.05)[0]:
+        pass
+    killed = not (select([sys.stdin], [], [], 0)[0] and os.read(0, 1))
+    signal.alarm(_LONGEST_S)
+    _end_holder(claim)
+    power = _halt(world) if claim.holder() else claim.power()
+    claim.release(power)
+    if killed and power:
+        with suppress(OSError):
+            print(f"The run was killed. {power}", file=sys.stderr, flush=True)
+
+
+def _end_holder(claim: Claim) -> None:
+    """Return once the world has signed off, or its process is gone and so has let go of the port."""
+    deadline_s = time.monotonic() + _GRACE_S
+    with suppress(psutil.NoSuchProcess):
+        if (pid := claim.holder()) is None:
+            return
+        holder = psutil.Process(pid)
+        while claim.holder() and alive(holder):
+            if time.monotonic() > deadline_s:
+                holder.kill()
+            time.sleep(0.005)
+
+
+def _halt(world: WorldSettings) -> str | None:
+    """Gives the state of its torque. The device is never reset, since that may move it."""
+    deadline_s = time.monotonic() + _RETRYING_S
+    while True:
+        try:
+            device = world.device()
+            try:
+                device.halt()
+                return power_of(device)
+            finally:
+                close_device(device)
+        except Exception as error:
+            if time.monotonic() > deadline_s:
+                return f"{_NOT_HALTED} {explain(error)}"
+            time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    _watch(Path(sys.argv[1]), int(sys.argv[2]))
