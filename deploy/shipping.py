@@ -3,7 +3,7 @@
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -38,7 +38,8 @@ class Surroundings:
 
 def mirrored(path: Path) -> Path:
     """Where this process finds a file of the driver's."""
-    return Path(os.environ.get(_MIRROR, "/"), path.absolute().relative_to("/"))
+    mirror, path = Path(os.environ.get(_MIRROR, "/")), path.absolute()
+    return path if path.is_relative_to(mirror) else mirror / path.relative_to("/")
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,12 @@ class Shipment:
         return Surroundings([f"{folder}{root}" for root in self.origin.python_path], working_folder, str(folder))
 
 
-def pack_user_code() -> Shipment:
+def pack_user_code(paths: Iterable[Path] = (), import_roots: Iterable[Path] = ()) -> Shipment:
     """Each imported module that is not installed, and the modules and packages beside it, which it may yet import.
 
     A package that is imported also brings its small data files.
     """
-    roots: dict[Path, set[str]] = {}
+    roots: dict[Path, set[str]] = {root: set() for root in import_roots}
     libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
     for module in list(sys.modules.values()):
         attributes = getattr(module, "__dict__", {})  # a lazy module would import on any other access
@@ -75,9 +76,9 @@ def pack_user_code() -> Shipment:
             names = package.split(".") if package else []
             root = Path(os.path.abspath(file)).parents[len(names)]  # noqa: PTH100 - a link keeps its own name
             roots.setdefault(root, set()).update(names[:1])
-    files, size = {}, 0
+    files, size, paths = {}, 0, list(paths)
     for root, imported in roots.items():
-        for path in _sources(root, imported):
+        for path in {*_sources(root, imported), *(path for path in paths if path.is_relative_to(root))}:
             if (size := size + path.stat().st_size) > _MOST_BYTES:
                 raise BadInput(f"The code in {root} is over 64 MiB. Install it on each host, or move yours out of it.")
             files[str(path)] = path.read_bytes()

@@ -7,6 +7,7 @@ from typing import Any
 
 from midstride.runtime.errors import BadInput
 from midstride.spelling import dotted_key
+from midstride.toml_text import parse_toml
 
 
 def parse_assignments(assignments: Iterable[str] | None) -> dict[str, Any]:
@@ -55,8 +56,8 @@ def _split(assignments: Iterable[str] | None, option: str, example: str) -> Iter
 def _value(text: str) -> Any:
     """TOML, a truth value in any letter case, a number such as .5, or else text."""
     text = text.strip()
-    with suppress(tomllib.TOMLDecodeError, RecursionError):
-        return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
+    with suppress(tomllib.TOMLDecodeError):
+        return parse_toml(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
     with suppress(ValueError):
         return float(text) if "." in text else text
     return text

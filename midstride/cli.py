@@ -13,6 +13,8 @@ import typer
 
 import midstride
 from midstride.arguments import parse_assignments, parse_count, parse_lists, parse_pairs
+from midstride.output import print_result, shielded_output
+from midstride.prompts import confirm_motion
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.studies import NAMES
 
@@ -40,6 +42,7 @@ Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use the 
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="For run.hosts. Repeatable.")]
 Resources = Annotated[list[str] | None, typer.Option("--resource", metavar="NAME=AMOUNT", help="For run.hosts.")]
 Cpus = Annotated[int | None, typer.Option(metavar="N", help="A sweep's runs on this host. Default: one a core.")]
+Checkpoint = Annotated[str, typer.Option(metavar="best|last|TIME", help="Which weights. A world time is as in 90s.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -61,10 +64,6 @@ def options(
     """
 
 
-def confirmed() -> bool:
-    return sys.stdin.isatty() and typer.confirm("This will move hardware. Is it clear to move?", err=True)
-
-
 @app.command()
 def run(
     target: Target,
@@ -77,6 +76,9 @@ def run(
     out: Out = None,
     assignments: Set = None,
     init_from: Annotated[Path | None, typer.Option(metavar="DIR", help="Start from this run's trained agent.")] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="best|last|TIME", help="Which weights of --init-from. Default: last.")
+    ] = None,
     timing_from: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Simulate with this wall-clock run's delays and costs.")
     ] = None,
@@ -96,10 +98,11 @@ def run(
         out=out,
         set=parse_assignments(assignments),
         init_from=init_from,
+        checkpoint=checkpoint,
         timing_from=timing_from,
         tensorboard=tensorboard,
         address=address,
-        arm=arm or confirmed,
+        arm=arm or confirm_motion,
     )
 
 
@@ -111,10 +114,20 @@ def resume(
     episodes: Episodes = None,
     clock: Clock = None,
     assignments: Set = None,
+    checkpoint: Checkpoint = "last",
+    code: Annotated[
+        str | None,
+        typer.Option(
+            metavar="stored|new", help="If your code has changed: the folder's copy, or yours with no replay."
+        ),
+    ] = None,
     address: Address = None,
     arm: Arm = False,
 ) -> None:
-    """Continue a stopped or killed run. A length counts as additional."""
+    """Continue a stopped or killed run. A length counts as additional.
+
+    It may run the Python code stored in DIR, so resume only a folder that you trust.
+    """
     midstride.resume(
         folder,
         duration=duration,
@@ -122,8 +135,10 @@ def resume(
         episodes=episodes,
         clock=clock,
         set=parse_assignments(assignments),
+        checkpoint=checkpoint,
+        code=code,
         address=address,
-        arm=arm or confirmed,
+        arm=arm or confirm_motion,
     )
 
 
@@ -136,13 +151,17 @@ def evaluate(
     clock: Clock = None,
     seed: Seed = None,
     assignments: Set = None,
+    checkpoint: Checkpoint = "last",
     video: Annotated[bool, typer.Option("--video", help="Film a Gymnasium world, to DIR/eval.mp4.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Film to this file instead.")] = None,
     address: Address = None,
     arm: Arm = False,
     as_json: Json = False,
 ) -> None:
-    """Act greedily on a run's last weights, without learning. Default: 10 episodes."""
+    """Act greedily on a run's weights, without learning. Default: 10 episodes.
+
+    It runs the Python code stored in DIR, so evaluate only a folder that you trust.
+    """
     with redirect_stdout(sys.stderr):  # the user's own code may print
         result = midstride.eval(
             folder,
@@ -152,22 +171,31 @@ def evaluate(
             clock=clock,
             seed=seed,
             set=parse_assignments(assignments),
+            checkpoint=checkpoint,
             video=out or video,
             address=address,
-            arm=arm or confirmed,
+            arm=arm or confirm_motion,
         )
         if result.video:
             print(f"Wrote {result.video}")
     summary = result.summary
     rate = summary["counts"].get("reward", 0) / (summary["world_seconds"] or 1)
     if as_json:
-        figures = {
-            key: summary[key] for key in ("status", "episodes", "steps", "world_seconds", "on_time", "reaction_us")
-        }
-        print(
-            json.dumps({"mean_return": result.mean_return, "returns": result.returns, "reward_per_s": rate} | figures)
+        keys = (
+            "status",
+            "episodes",
+            "steps",
+            "world_seconds",
+            "on_time",
+            "reaction_us",
+            "checkpoint",
+            "weights_sha256",
         )
-    elif len(result.episodes) == 1:
+        figures = {"mean_return": result.mean_return, "returns": result.returns, "reward_per_s": rate}
+        print_result(json.dumps(figures | {key: summary[key] for key in keys}))
+        return
+    print(f"Evaluated {summary['checkpoint']}. Weights' SHA-256: {summary['weights_sha256']}")
+    if len(result.episodes) == 1:
         print(f"Return {result.mean_return:.5g} in one episode.")
     elif result.episodes:
         spread = f"from {min(result.returns):.5g} to {max(result.returns):.5g}"
@@ -189,7 +217,10 @@ def report(
 
 @app.command()
 def replay(folder: Folder, as_json: Json = False) -> None:
-    """Check a run against its recording. Every command and the final weights are computed again, with no device."""
+    """Check a run against its recording. Every command and the final weights are computed again, with no device.
+
+    It runs the Python code stored in DIR, so replay only a folder that you trust.
+    """
     with redirect_stdout(sys.stderr):
         result = midstride.replay(folder)
     print(json.dumps(result.as_json()) if as_json else result)
@@ -198,11 +229,16 @@ def replay(folder: Folder, as_json: Json = False) -> None:
 
 @app.command()
 def export(
-    folder: Folder, out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: DIR/policy.npz.")] = None
+    folder: Folder,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: DIR/policy.npz.")] = None,
+    checkpoint: Checkpoint = "last",
 ) -> None:
-    """Write the trained policy as one file. It holds perception too, and `midstride.load_policy` reads it."""
+    """Write the trained policy as one file. It holds perception too, and `midstride.load_policy` reads it.
+
+    It runs the Python code stored in DIR, so export only a folder that you trust.
+    """
     with redirect_stdout(sys.stderr):
-        path = midstride.export(folder, out=out)
+        path = midstride.export(folder, out=out, checkpoint=checkpoint)
     print(path)
 
 
@@ -275,7 +311,9 @@ def sweep(
             jobs=jobs,
             address=address,
         )
-    print(json.dumps(result.as_json(), default=str) if as_json else f"{result.markdown()}\n\nSaved in {result.folder}")
+    print_result(
+        json.dumps(result.as_json(), default=str) if as_json else f"{result.markdown()}\n\nSaved in {result.folder}"
+    )
     if result.failures:
         raise RunFailed(f"{len(result.failures)} of the runs failed. The same command tries them again.")
 
@@ -294,7 +332,7 @@ def study(
     """Measure a published finding, and write a table and a plot. The same command continues after an interruption."""
     with redirect_stdout(sys.stderr):
         result = midstride.study(name, quick=quick, full=full, wall=wall, out=out, jobs=jobs, address=address)
-    print(json.dumps(result.as_json()) if as_json else f"{result.markdown()}\n\nSaved in {result.folder}")
+    print_result(json.dumps(result.as_json()) if as_json else f"{result.markdown()}\n\nSaved in {result.folder}")
 
 
 @app.command()
@@ -311,7 +349,7 @@ def drill(
     """Inject faults into a real run. Measures time to safe, time to recover and samples lost."""
     given = parse_assignments(assignments)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        result = midstride.drill(target, faults=faults or (), period=period, set=given, arm=arm or confirmed)
+        result = midstride.drill(target, faults=faults or (), period=period, set=given, arm=arm or confirm_motion)
     if as_json:
         print(json.dumps(result.as_json()))
     raise typer.Exit(0 if result.ok else 1)
@@ -347,8 +385,9 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     atexit.register(gc.collect)
-    try:
-        app()
-    except (BadInput, RunFailed) as error:
-        print(f"midstride: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)
+    with shielded_output():
+        try:
+            app()
+        except (BadInput, RunFailed) as error:
+            print(f"midstride: {error}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -3,50 +3,71 @@
 import sys
 import tempfile
 import tomllib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import tomli_w
+
+from midstride.destinations import check_destination
 from midstride.devices.portraits import StandIn
 from midstride.devices.spaces import Actions, observation_copier
-from midstride.folders import read_portrait, run_folder, set_up_without_device, trained
+from midstride.folders import read_portrait, run_folder, trained
+from midstride.preparation import Setup, set_up
+from midstride.project import references
+from midstride.reopening import for_checkpoint
 from midstride.runtime.alone import alone
 from midstride.runtime.archives import read_archive, write_archive
-from midstride.runtime.arrays import Weights, finite
+from midstride.runtime.arrays import Arrays, Weights, finite
 from midstride.runtime.durations import NEVER, Nanos, nanos
 from midstride.runtime.errors import BadInput, check_format
-from midstride.runtime.files import Damaged, Folder
+from midstride.runtime.files import Damaged, Folder, scratch_folder
 from midstride.runtime.messages import GOES_ON, Command, Observation
 from midstride.runtime.node import DRIVER, Context, Inheritance, Placed
-from midstride.runtime.store import EXPERIMENT
-from midstride.targets import draft
+from midstride.runtime.store import CHECKPOINTS
+from midstride.stored_code import CodeVersion, StoredCode, store_code
+from midstride.targets import Draft, draft
 from midstride.wiring import Wiring
 
-FORMAT = 1
+FORMAT = 2
+"""1 had the text of each Python file in `details.json`, by its absolute path, and no data files."""
 POLICY = "policy.npz"
 
 
-def export(folder: Folder, *, out: Folder | None = None) -> Path:
-    """Write the last checkpoint's greedy policy, with its perception and any code of yours that they use.
+def export(folder: Folder, *, out: Folder | None = None, checkpoint: str | float = "last") -> Path:
+    """Write a checkpoint's greedy policy, with its perception and the code of yours that it was trained with.
 
-    `out` defaults to `policy.npz` in the folder. It needs no device.
+    `out` defaults to `policy.npz` in the folder. `checkpoint` is "best", "last" or a world time. It needs no device,
+    and runs the code that the folder keeps. That, and the weights' hash, are named on standard error.
     """
     folder = run_folder(folder)
     path = Path(out).expanduser() if out else folder / POLICY
     path = path / POLICY if path.is_dir() else path
-    weights = trained(folder, lambda text: print(text, file=sys.stderr)).weights or {}
-    portrait = read_portrait(folder)
-    experiment = set_up_without_device(draft(folder / EXPERIMENT, {"faults": []}).tables, portrait).experiment.toml()
+    check_destination(path, ".npz", "An export is a zip of numpy arrays, for midstride.load_policy")
+    if path.resolve().parent == (folder / CHECKPOINTS).resolve():
+        raise BadInput(f"{path.parent} is for the run's own checkpoints. Give another place with --out.")
+    checkpoints, portrait = trained(folder, _say, checkpoint), read_portrait(folder)
+    weights = checkpoints.weights or {}
+    with set_up(for_checkpoint(folder, checkpoints, _say).changed({"faults": []}), StandIn(portrait)) as setup:
+        tables = tomllib.loads(setup.experiment.toml())
+    tables["world"].get("emulator", {}).pop("record", None)
+    version, code = _code_of(folder, checkpoints.world_seconds, setup)
+    if version:
+        tables = version.drafted_at(Path(version.folder), Draft("", tables, folder)).tables
     details = {
         "format": FORMAT,
-        "experiment": experiment,
+        "experiment": tomli_w.dumps(tables),
         "device": portrait,
-        "code": _code(tomllib.loads(experiment)),
+        "code": asdict(version) if version else None,
         "weights": list(weights),
+        "weights_sha256": checkpoints.weights_sha256,
     }
     try:
-        write_archive(path, details, {"weights": weights})
+        write_archive(path, details, {"weights": weights, "code": code})
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}. Give another place with --out.") from None
+    _say(f"Exported {checkpoints.description}. Weights' SHA-256: {checkpoints.weights_sha256}")
     return path
 
 
@@ -63,7 +84,7 @@ def load_policy(path: Folder) -> "TrainedPolicy":
             raise Damaged(f"{path.name} is not an exported policy")
     except Damaged as damage:
         raise BadInput(f"{damage}. Make one with `midstride export DIR`.") from None
-    return TrainedPolicy(details, groups["weights"])
+    return TrainedPolicy(details, groups["weights"], groups.get("code", {}))
 
 
 class TrainedPolicy:
@@ -72,22 +93,22 @@ class TrainedPolicy:
     It runs the same nodes as `eval`, on a clock of its own, so history, holds and a pipeline's lags are as they were.
     """
 
-    def __init__(self, details: dict[str, Any], weights: Weights) -> None:
-        tables = tomllib.loads(details["experiment"])
+    def __init__(self, details: dict[str, Any], weights: Weights, code: Arrays) -> None:
+        drafted, device = draft(tomllib.loads(details["experiment"])), StandIn(details["device"])
         if details["code"]:
             self._code = tempfile.TemporaryDirectory(prefix="midstride-policy-")
-            _unpack_code(details["code"], tables, Path(self._code.name))
-        setup, device = set_up_without_device(tables, details["device"]), StandIn(details["device"])
+            drafted = _unpack_code(details, code, drafted, Path(self._code.name).resolve())
         self.observation_space, self.action_space = device.observation_space, device.action_space
-        self.period_s = setup.problem.period_s
-        self._copy, self._safe = observation_copier(device.observation_space), setup.safe_action
-        safe_action = setup.experiment.world.safe_action
-        self._actions = Actions(device.action_space, device.safe_action if safe_action is None else safe_action, False)
-        self._applied, self._episode = self._safe, 0
-        self._now_ns = self._tick_ns = 0
-        plan = Wiring(setup, evaluating=weights).plan(0)
-        outside = Placed(DRIVER, (Command,), (Observation,), self._attach, NEVER)
-        self._worker = alone(plan, {**plan.nodes, "world": outside}, lambda: self._now_ns, self._spend)
+        self._copy = observation_copier(device.observation_space)
+        self._episode = self._now_ns = self._tick_ns = 0
+        with set_up(drafted, device) as setup:
+            self.period_s = setup.problem.period_s
+            self._actions = Actions.of(device, setup.experiment.world.safe_action)
+            self._applied = self._safe = setup.safe_action
+            plan = Wiring(setup, evaluating=weights).plan(0)
+            outside = Placed(DRIVER, (Command,), (Observation,), self._attach, NEVER)
+            self._worker = alone(plan, {**plan.nodes, "world": outside}, lambda: self._now_ns, self._spend)
+        sys.path += map(str, drafted.import_roots)  # for modules that the code imports only when it is called
 
     def reset(self) -> None:
         self._episode += 1
@@ -116,38 +137,41 @@ class TrainedPolicy:
 
     def _on_command(self, command: Command) -> None:
         if command.episode == self._episode and command.action is not None:
-            self._applied = command.action if finite(command.action) else self._safe
+            if (clipped := self._actions.for_device(command.action)) is None:
+                self._applied = self._safe
+            else:
+                self._applied = command.action if type(command.action) is int else np.ravel(clipped).astype(np.float32)
 
     def _spend(self, duration_ns: Nanos) -> None:
         self._now_ns += duration_ns
 
 
-def _references(tables: dict[str, Any]) -> list[tuple[dict[str, Any], str, str, str]]:
-    """The table, key, file and name of each reference to code in a file."""
-    return [
-        (table, key, *value.rsplit(":", 1))  # type: ignore[misc]
-        for table in (tables["agent"], tables["perception"])
-        for key, value in table.items()
-        if isinstance(value, str) and value.rpartition(":")[0].endswith(".py")
-    ]
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
-def _code(tables: dict[str, Any]) -> dict[str, str]:
-    """By path: the files referred to, and the modules beside them that they imported."""
-    paths = {Path(file) for _, _, file, _ in _references(tables)}
-    folders = {path.parent for path in paths}
-    for name, module in list(sys.modules.items()):
-        path = Path(getattr(module, "__file__", None) or "")
-        if path.parent in folders and path.name == f"{name}.py":
-            paths.add(path)
-    return {str(path): path.read_bytes().decode(errors="surrogateescape") for path in sorted(paths)}
+def _code_of(folder: Path, world_seconds: float, setup: Setup) -> tuple[CodeVersion | None, Arrays]:
+    """The copy of the code behind a checkpoint, and its files. For a folder that keeps none, one is made now."""
+    with scratch_folder() as scratch:
+        code_references = references(tomllib.loads(setup.experiment.toml()))
+        stored = StoredCode.read(folder) or store_code(scratch, setup.project, code_references, None, 0.0)
+        if not (version := stored.version_before(world_seconds)).uses:
+            return None, {}
+        root = stored.root_of(version)
+        return version, {name: np.fromfile(root / name, np.uint8) for name in version.uses if (root / name).is_file()}
 
 
-def _unpack_code(code: dict[str, str], tables: dict[str, Any], into: Path) -> None:
-    folders = sorted({Path(path).parent for path in code})
-    places = {path: into / str(folders.index(Path(path).parent)) / Path(path).name for path in code}
-    for path, place in places.items():
-        place.parent.mkdir(exist_ok=True)
-        place.write_bytes(code[path].encode(errors="surrogateescape"))
-    for table, key, file, name in _references(tables):
-        table[key] = f"{places[file]}:{name}"
+def _unpack_code(details: dict[str, Any], code: Arrays, drafted: Draft, into: Path) -> Draft:
+    """Write the export's files below a folder, and give its experiment with its code taken from there."""
+    if details["format"] == 1:
+        contents = {name.lstrip("/"): text.encode(errors="surrogateescape") for name, text in details["code"].items()}
+        named = {key: reference.lstrip("/") for key, reference in references(drafted.tables).items()}
+        version = CodeVersion("", 0.0, named, {}, sorted({str(Path(name).parent) for name in contents}), None)
+    else:
+        contents, version = {name: array.tobytes() for name, array in code.items()}, CodeVersion(**details["code"])
+    for name, data in contents.items():
+        if not (place := (into / name).resolve()).is_relative_to(into):
+            raise BadInput(f"The export holds a file named {name}. Make it anew with `midstride export DIR`.")
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_bytes(data)
+    return version.drafted_at(into, drafted)

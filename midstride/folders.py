@@ -1,30 +1,42 @@
 """What other commands take from a run's folder."""
 
 import json
-import tomllib
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from midstride.devices import portraits
-from midstride.preparation import Setup, set_up
 from midstride.runtime.checkpoints import Checkpoints
+from midstride.runtime.durations import parse_seconds
 from midstride.runtime.errors import BadInput, check_format
 from midstride.runtime.files import Folder
-from midstride.runtime.store import CHECKPOINTS, DEVICE, EXPERIMENT
-from midstride.targets import draft
+from midstride.runtime.store import CHECKPOINTS, DEVICE, EXPERIMENT, is_run_folder
 
 
 def run_folder(folder: Folder) -> Path:
     path = Path(folder).expanduser()
     if not (path / EXPERIMENT).is_file():
         raise BadInput(f"{path} is not a run's folder: it has no {EXPERIMENT}. Give the folder that `run` named.")
+    if not is_run_folder(path):
+        raise BadInput(f"{path} holds an experiment, and no run. Start one with `midstride run {path / EXPERIMENT}`.")
     return path
 
 
-def trained(folder: Path, notice: Callable[[str], None]) -> Checkpoints:
+def parse_checkpoint(choice: str | float) -> str | float:
+    """What `--checkpoint` takes: "best", "last", or a world time, which becomes seconds."""
+    if (name := str(choice).strip().lower()) in ("best", "last"):
+        return name
+    with suppress(BadInput):
+        if 0 <= (seconds := parse_seconds(choice) if isinstance(choice, str) else float(choice)) < math.inf:
+            return seconds
+    raise BadInput(f"{choice!r} names no checkpoint. Give best, last, or a world time with its unit, such as 90s.")
+
+
+def trained(folder: Path, notice: Callable[[str], None], checkpoint: str | float = "last") -> Checkpoints:
     checkpoints = Checkpoints(folder / CHECKPOINTS, notice)
-    checkpoints.open()
+    checkpoints.open(parse_checkpoint(checkpoint))
     if checkpoints.weights is None:
         raise BadInput(f"{folder} has no checkpoint yet. Train first, with `midstride resume`.")
     return checkpoints
@@ -40,10 +52,3 @@ def read_portrait(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError, LookupError, TypeError):
         raise BadInput(f"{folder / DEVICE} is missing or damaged. `midstride resume` writes it anew.") from None
     return portrait
-
-
-def set_up_without_device(experiment: str | Mapping[str, Any], portrait: dict[str, Any]) -> Setup:
-    """`experiment` is a resolved one, as TOML or as tables."""
-    tables = tomllib.loads(experiment) if isinstance(experiment, str) else experiment
-    with set_up(draft(tables), portraits.StandIn(portrait)) as setup:
-        return setup

@@ -3,12 +3,13 @@
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Box, Discrete, Space
 
 from midstride import agents, worlds
 from midstride.actors.perception import Perception, Recipe
@@ -21,11 +22,13 @@ from midstride.devices.portraits import portray
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.experiment import NODES, Experiment, FaultSettings, PerceptionSettings, RunSettings, VirtualSettings
 from midstride.grouping import grouped
+from midstride.imports import importing_from, pin
 from midstride.learners.learner import Agent
+from midstride.project import Project, find_project, watching_files
 from midstride.ranges import tile_ranges
 from midstride.runtime.arrays import Action
 from midstride.runtime.errors import BadInput, explain
-from midstride.settings import WorldSettings
+from midstride.settings import AgentSettings, WorldSettings
 from midstride.targets import Draft
 from midstride.usercode import load
 from midstride.worlds.custom import CustomWorldSettings
@@ -51,15 +54,20 @@ class Setup:
     pipeline: Pipeline | None = None
     portrait: dict[str, Any] = field(default_factory=dict)
     """Of the device."""
+    project: Project = field(default_factory=Project)
+    experiment_file: Path | None = None
 
     def device(self) -> Device:
+        pin(self.project)
         return self.world.device()
 
     def perception(self) -> Perception:
+        pin(self.project)
         recipe = _recipe(self.experiment, self.problem.features is not None)
         return Perception(recipe, self.observation_space, self.problem.action_space, self.safe_action)
 
     def agent(self) -> Agent:
+        pin(self.project)
         return self.experiment.agent.build(self.problem, np.random.default_rng(self.experiment.run.seed))
 
 
@@ -80,7 +88,19 @@ def check_world(draft: Draft) -> WorldSettings:
 
 @contextmanager
 def set_up(draft: Draft, stand_in: Device | None = None) -> Iterator[Setup]:
-    """The block holds whatever the world needs beside the driver, such as an emulator."""
+    """The block holds the user's modules, and whatever the world needs beside the driver, such as an emulator."""
+    with ExitStack() as stack:
+        if draft.working_folder:
+            stack.enter_context(chdir(draft.working_folder))
+        project = find_project(draft.tables, draft.folder, draft.import_roots)
+        stack.enter_context(importing_from(project))
+        with watching_files(project):
+            setup = stack.enter_context(_checked(draft, stand_in))
+        yield replace(setup, project=project, experiment_file=draft.file)
+
+
+@contextmanager
+def _checked(draft: Draft, stand_in: Device | None) -> Iterator[Setup]:
     world, run = check_world(draft), draft.check("run", RunSettings)
     perception, virtual = draft.check("perception", PerceptionSettings), draft.check("virtual", VirtualSettings)
     faults = tuple(draft.check("faults", FaultSettings, fault) for fault in draft.tables.get("faults", ()))
@@ -99,7 +119,7 @@ def set_up(draft: Draft, stand_in: Device | None = None) -> Iterator[Setup]:
 
         default_kind = "dqn" if isinstance(actions.agent_space, Discrete) else "sac"
         agent = draft.check_kind("agent", agents.KINDS, CustomAgentSettings, default_kind)
-        agent = agent.resolved(period_s, device)
+        agent, action_space = _with_action_space(agent.resolved(period_s, device), actions.agent_space)
         if agent.learn_first and run.worker_of("actor") != run.worker_of("learner"):
             raise BadInput(
                 'agent.learn_first needs actor and learner on one worker. Set run.placement = "agent-thread".'
@@ -130,12 +150,10 @@ def set_up(draft: Draft, stand_in: Device | None = None) -> Iterator[Setup]:
                 function = load(perception.function) if perception.function else None
                 ranges = tile_ranges(staged.build, device.observation_space, function, period_s)
                 experiment = replace(experiment, perception=perception.model_copy(update=ranges))
-            eyes = Perception(
-                _recipe(experiment, features), device.observation_space, actions.agent_space, actions.safe
-            )
+            eyes = Perception(_recipe(experiment, features), device.observation_space, action_space, actions.safe)
         problem = Problem(
             eyes.size,
-            actions.agent_space,
+            action_space,
             period_s,
             agent.horizon or math.inf,
             eyes.features,
@@ -150,6 +168,23 @@ def set_up(draft: Draft, stand_in: Device | None = None) -> Iterator[Setup]:
         setup = _with_expiry(replace(setup, pipeline=grouped(built.pipeline, experiment, device)), built.latency_s)
         del built  # its networks and replay would be held for the whole run
         yield setup
+
+
+def _with_action_space(
+    agent: AgentSettings, of_device: "Box | Discrete[Any]"
+) -> "tuple[AgentSettings, Box | Discrete[Any]]":
+    """A policy scales its output to the space that it was trained on. So it keeps that, and the world clips."""
+    if agent.action_range is None:
+        return agent, of_device
+    low, high = (np.array(bound, np.float32) for bound in agent.action_range)
+    if not (isinstance(of_device, Box) and low.shape == high.shape == of_device.shape and (low <= high).all()):
+        raise BadInput(
+            f"The agent was trained on actions from {low} to {high} (agent.action_range), which do not fit this "
+            f"world's, {of_device}. Start from a run with the same actions."
+        )
+    if np.array_equal(low, of_device.low) and np.array_equal(high, of_device.high):
+        return agent.model_copy(update={"action_range": None}), of_device
+    return agent, Box(low, high)
 
 
 def _period_s(world: WorldSettings, device: Device) -> float:

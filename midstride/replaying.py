@@ -1,12 +1,18 @@
 """`replay`: compute a run again from its recording, with no device, and compare."""
 
 import json
+import sys
+import tomllib
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from midstride.folders import set_up_without_device
+from midstride.devices.portraits import StandIn
+from midstride.preparation import Setup, set_up
 from midstride.reading import recorded
+from midstride.reopening import with_stored_code
 from midstride.runtime.durations import NEVER, SECOND, nanos
 from midstride.runtime.errors import BadInput
 from midstride.runtime.files import Folder
@@ -15,6 +21,7 @@ from midstride.runtime.replayer import Difference, Findings, Replayer
 from midstride.runtime.segments import END, RUN, TAPES, Records
 from midstride.runtime.store import read_summary
 from midstride.runtime.taping import KINDS
+from midstride.targets import draft
 from midstride.wiring import Wiring
 
 
@@ -59,10 +66,25 @@ class Replay:
 
 
 def replay(folder: Folder) -> Replay:
-    """It is exact on the machine, and with the libraries and the code of yours, that made the run."""
-    records, summary = recorded(folder), read_summary(Path(folder).expanduser())
-    findings, gaps = Findings(), list[str]()
-    difference = _play(records, findings, gaps)
+    """It runs the user's code that the folder keeps, and is exact on the machine and libraries that made the run."""
+    path = Path(folder).expanduser()
+    records, summary = recorded(path), read_summary(path)
+    records.paths = [file.absolute() for file in records.paths]  # the stored code may need another working folder
+    findings, gaps, notices = Findings(), list[str](), set[str]()
+
+    def notice_once(text: str) -> None:
+        if text not in notices:
+            notices.add(text)
+            print(text, file=sys.stderr)
+
+    with ExitStack() as stack:
+
+        def set_up_stretch(run: dict[str, Any], world_ns: int) -> Setup:
+            stack.close()
+            drafted = with_stored_code(path, draft(tomllib.loads(run["experiment"])), notice_once, world_ns / SECOND)
+            return stack.enter_context(set_up(drafted, StandIn(run["device"])))
+
+        difference = _play(records, set_up_stretch, findings, gaps)
     gaps += [f"{name} is damaged." for name in records.damaged]
     if summary.get("counts", {}).get("records_lost"):
         gaps.append("Parts of the recording were lost, as the disk did not take them or they were too large.")
@@ -85,7 +107,9 @@ def replay(folder: Folder) -> Replay:
     )
 
 
-def _play(records: Records, findings: Findings, gaps: list[str]) -> str | None:
+def _play(
+    records: Records, set_up_stretch: Callable[[dict[str, Any], int], Setup], findings: Findings, gaps: list[str]
+) -> str | None:
     """The first difference, if any. What keeps parts from being verified is added to `gaps`."""
     stream, replayer, stretch, clock, poisoned_ns, ended = iter(records), None, None, None, NEVER, True
     if records.paths[0].stem != "000001":
@@ -96,7 +120,8 @@ def _play(records: Records, findings: Findings, gaps: list[str]) -> str | None:
                 if replayer:
                     replayer.finish()
                 gaps += ["The run was killed, and then resumed."] * (not ended)
-                (replayer, poisoned_ns), stretch, clock, ended = _replayer(run, findings), run["stretch"], None, False
+                replayer, poisoned_ns = _replayer(run, set_up_stretch(run, world_ns), findings)
+                stretch, clock, ended = run["stretch"], None, False
             elif topic == "/clock":
                 clock = data
             elif topic == END:
@@ -119,13 +144,12 @@ def _play(records: Records, findings: Findings, gaps: list[str]) -> str | None:
     return None
 
 
-def _replayer(run: dict[str, Any], findings: Findings) -> tuple[Replayer, int]:
+def _replayer(run: dict[str, Any], setup: Setup, findings: Findings) -> tuple[Replayer, int]:
     """With the world time from which messages may have been poisoned on purpose."""
     if run["kinds"] != [kind.__name__ for kind in KINDS]:
         raise BadInput(
             f"This run was made by midstride {run['midstride']}, whose messages differ. Replay it with that."
         )
-    setup = set_up_without_device(run["experiment"], run["device"])
     experiment = setup.experiment
     plan = replace(Wiring(setup).plan(0), seed=tuple(map(int, run["seed"])))
     poisoned_ns = min((nanos(fault.at) for fault in experiment.faults if fault.kind == "nan"), default=NEVER)

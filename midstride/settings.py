@@ -47,6 +47,7 @@ Duration = Annotated[float, Field(allow_inf_nan=True), BeforeValidator(parse_sec
 """Written with a unit, held in seconds."""
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Lateness = Annotated[Duration, Field(le=3600)]
+Bound = Annotated[float, Field(allow_inf_nan=True)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Code = Annotated[str, AfterValidator(_anchored)]
 """`file.py:name`, relative to the experiment file, or `module:name`. Load it with `usercode.load`."""
@@ -106,12 +107,15 @@ class WorldSettings(Table):
 class AgentSettings(Table):
     """The keys of `[agent]` that every kind has. Each kind adds its own, and `build`."""
 
+    model_config = ConfigDict(ser_json_inf_nan="constants")
     states: ClassVar[Literal["vector", "features", "either"]] = "vector"
     """What perception must give this kind. See `Problem.features`."""
 
     kind: str
     horizon: PositiveDuration | None = None
     learn_first: bool = False
+    action_range: tuple[list[Bound], list[Bound]] | None = None
+    """The lowest and highest actions that the weights were trained on, where the device's limits now differ."""
 
     def resolved(self, period_s: float, device: Device) -> Self:
         """With the defaults that depend on the world. They are stored with the run."""

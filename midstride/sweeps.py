@@ -17,27 +17,36 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import product
+from itertools import chain, count, product
 from pathlib import Path
 from typing import Any
 
+from midstride.boards import TENSORBOARD
 from midstride.deploy.cluster import joined, on_cluster
-from midstride.deploy.shipping import mirrored
+from midstride.deploy.shipping import Shipment, mirrored
 from midstride.deploy.tasks import as_completed, slots
 from midstride.intervals import Estimate
+from midstride.lengths import give_up_without_an_episode
+from midstride.output import shielded_output
 from midstride.preparation import Setup, set_up
 from midstride.progress import counting, table
+from midstride.project import Project, pack, references
 from midstride.runs import resume, run, run_changes
-from midstride.runtime import files
+from midstride.runtime import files, store
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.files import Folder
 from midstride.runtime.store import EPISODES, EVALUATIONS, EXPERIMENT, SUMMARY, lock_folder, read_episodes, read_summary
 from midstride.runtime.tally import EpisodeRow
+from midstride.stored_code import fingerprint
 from midstride.targets import Target, draft
 from midstride.wiring import Wiring
 
 MOST_SETTINGS, MOST_RUNS = 1000, 100_000
 RESULTS, _SCRATCH = "sweep.json", ".partial"
+_WRITTEN_BY_A_RUN = (
+    *(EXPERIMENT, SUMMARY, EPISODES, EVALUATIONS, store.EVENTS, store.CHECKPOINTS, store.DEVICE, store.OVERVIEW),
+    *(store.RECORDING, store.REPORT, store.CODE, store.CODE_INDEX, TENSORBOARD),
+)
 
 
 @dataclass(frozen=True)
@@ -132,17 +141,19 @@ def sweep(
     experiments = {name: tomllib.loads(setup.experiment.toml()) for name, setup in setups.items()}
     base = draft(target, common)
     folder = Path(out).expanduser() if out else Path("runs", f"{base.name}-sweep-{_digest(base.tables)}")
-    with joined(address), _owning(folder):
+    with joined(address), _owning(folder), shielded_output():
         for setup in setups.values():
             Wiring(setup).check_hosts()
-        homes = {name: _claim(folder, name, tables) for name, tables in experiments.items()}
-        places = {name: {seed: homes[name] / f"seed-{seed}" for seed in numbers} for name in settings}
+        homes = {name: _claim(folder, name, experiments[name], setup.project) for name, setup in setups.items()}
+        places = {
+            name: {seed: _place(homes[name], seed, tables) for seed in numbers} for name, tables in experiments.items()
+        }
         wanted = [(experiments[name], seed, places[name][seed]) for seed in numbers for name in settings]
         missing = [job for job in wanted if not _finished(job[2])]
-        failures = {}
+        failures, shipment = {}, pack(setup.project for setup in setups.values()) if on_cluster() else None
         with (
             counting(folder.name, len(wanted), len(wanted) - len(missing), quiet) as advance,
-            closing(_carry_out(missing, folder / _SCRATCH, jobs or slots())) as outcomes,
+            closing(_carry_out(missing, folder / _SCRATCH, jobs or slots(), shipment)) as outcomes,
         ):
             for place, failure in outcomes:
                 if failure:
@@ -197,11 +208,8 @@ def _resolve(target: Target, changes: dict[str, Any]) -> Setup:
 
 
 def _digest(value: Any) -> str:
-    """Also covers the user's files that `value` names, so that results never outlive an edit to one."""
     text = json.dumps(value, sort_keys=True, default=str)
-    sources = [Path(json.loads(f'"{name}"')) for name in re.findall(r'"([^"]+\.py):[^"]+"', text)]
-    contents = b"".join(source.read_bytes() for source in sources if source.is_file())
-    return hashlib.sha256(f"{version('midstride')}{text}".encode() + contents).hexdigest()[:8]
+    return hashlib.sha256(f"{version('midstride')}{text}".encode()).hexdigest()[:8]
 
 
 @contextmanager
@@ -215,11 +223,46 @@ def _owning(folder: Path) -> Iterator[None]:
             shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
 
 
-def _claim(folder: Path, name: str, tables: dict[str, Any]) -> Path:
-    """The setting's folder. A changed experiment gets a new one, so nothing is overwritten or wrongly reused."""
-    home = folder / f"{re.sub(r'[^A-Za-z0-9_=.+-]+', '_', name)[:120].lstrip('.')}-{_digest([name, tables])}"
+def _claim(folder: Path, name: str, tables: dict[str, Any], project: Project) -> Path:
+    """The setting's folder. Changed tables or code get a new one, so nothing is overwritten or wrongly reused."""
+    named = {key: Path(reference).name for key, reference in references(tables).items()}
+    digest = _digest([name, _without_paths(tables), named, fingerprint(project)])
+    home = folder / f"{re.sub(r'[^A-Za-z0-9_=.+-]+', '_', name)[:120].lstrip('.')}-{digest}"
     home.mkdir(exist_ok=True)
     return home
+
+
+def _without_paths(tables: dict[str, Any]) -> dict[str, Any]:
+    code = references(tables)
+    return {
+        name: {key: value for key, value in table.items() if f"{name}.{key}" not in code}
+        if isinstance(table, dict)
+        else table
+        for name, table in tables.items()
+    }
+
+
+def _place(home: Path, seed: int, tables: dict[str, Any]) -> Path:
+    """The folder of one run. One that the user has taken further is left alone, and the run is made beside it."""
+    names = chain([f"seed-{seed}"], (f"seed-{seed}.{number}" for number in count(2)))
+    return next(home / name for name in names if not _taken_over(home / name, tables, seed))
+
+
+def _taken_over(place: Path, tables: dict[str, Any], seed: int) -> bool:
+    if not (place / EXPERIMENT).exists():
+        return False
+    try:
+        with files.locked(place):
+            stored, summary = tomllib.loads((place / EXPERIMENT).read_text("utf-8")), read_summary(place)
+    except (BlockingIOError, ValueError):
+        return True
+    counts, expected = summary.get("counts", {}), tables | {"run": tables["run"] | {"seed": seed}}
+    if _without_paths(stored) | {"faults": []} != _without_paths(expected) | {"faults": []} or "code_changes" in counts:
+        return True
+    if tables["run"]["clock"] == "wall":
+        return False  # the sweep itself would resume it to the same end
+    has_users_files = any(path.name not in _WRITTEN_BY_A_RUN for path in place.glob("[!.]*"))
+    return "resumes" in counts or (has_users_files and summary.get("status") != "finished")
 
 
 def _finished(place: Path) -> bool:
@@ -231,7 +274,7 @@ def _trial(seed: int, place: Path) -> Trial:
 
 
 def _carry_out(
-    missing: list[tuple[dict[str, Any], int, Path]], scratch: Path, jobs: int
+    missing: list[tuple[dict[str, Any], int, Path]], scratch: Path, jobs: int, shipment: Shipment | None
 ) -> Generator[tuple[Path, str], None, None]:
     """Yields each run's folder, and why it failed or ""."""
     shared = [job for job in missing if job[0]["run"]["clock"] == "virtual"]
@@ -239,7 +282,7 @@ def _carry_out(
         shared = []
     if shared:
         calls = [(tables, seed, scratch.resolve(), on_cluster()) for tables, seed, _ in shared]
-        with closing(as_completed(_run_as_task, calls, min(jobs, len(shared)))) as outcomes:
+        with closing(as_completed(_run_as_task, calls, min(jobs, len(shared)), shipment)) as outcomes:
             for position, outcome in outcomes:
                 place = shared[position][2]
                 yield place, str(outcome) if isinstance(outcome, RunFailed) else _bring(*outcome, place)
@@ -252,10 +295,10 @@ def _run_here(tables: dict[str, Any], seed: int, place: Path) -> str:
     """A virtual run that was cut off starts afresh, to give the same result. A real one's time is not thrown away."""
     try:
         if tables["run"]["clock"] == "wall" and (place / EXPERIMENT).exists():
-            result = resume(place, quiet=True)
+            result = resume(place, quiet=True, watch=give_up_without_an_episode)
         else:
             shutil.rmtree(place, ignore_errors=True)
-            result = run(tables, seed=seed, out=place, quiet=True)
+            result = run(tables, seed=seed, out=place, quiet=True, watch=give_up_without_an_episode)
     except (BadInput, RunFailed) as error:
         return str(error)
     if result.summary["status"] != "finished":

@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from glob import glob
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from midstride.complaints import complaint, syntax_advice, unknown_table, with_t
 from midstride.experiment import FORMAT, TABLES
 from midstride.runtime.errors import BadInput, check_format
 from midstride.spelling import advice, dotted, guess, key, respelled, word
+from midstride.toml_text import DEEPEST, TOO_DEEP, parse_toml
 from midstride.usercode import locate, refer_to
 from midstride.worlds.gym import registered, registered_ids
 
@@ -33,6 +34,35 @@ class Draft:
     tables: dict[str, Any]
     folder: Path
     """Where its relative paths start."""
+    file: Path | None = None
+    """The experiment file that the user wrote, if any."""
+    import_roots: tuple[Path, ...] = ()
+    """Folders in which its modules are looked for first."""
+    working_folder: Path | None = None
+    """To stand in while it runs, for code that opens data by a relative path."""
+
+    def changed(self, changes: Mapping[str, Any] | None) -> "Draft":
+        """`changes` maps dotted keys to values; None leaves a key as it is. A new length replaces the old ones."""
+        tables, changed = _plain(self.tables), dotted(changes)
+        if any(f"run.{length}" in changed for length in _LENGTHS) and isinstance(tables.get("run"), dict):
+            tables["run"] = {kept: value for kept, value in tables["run"].items() if kept not in _LENGTHS}
+        for place, value in changed.items():
+            *path, last = place.split(".")
+            if not path and last != "faults":
+                raise BadInput(f"{place!r} needs its table, as in {with_table(last)}.")
+            value, table = _typed_here(_plain(value, len(path) + 1), self.folder), tables
+            for part in path:
+                if not isinstance(table.get(part), dict):
+                    table[part] = {}
+                table = table[part]
+            table[last] = value
+        for title, table in tables.items():
+            if title not in TABLES:
+                raise BadInput(unknown_table(title))
+            if not isinstance(table, list if title == "faults" else dict):
+                heading = "[[faults]]" if title == "faults" else f"[{title}]"
+                raise BadInput(f"{title} must be a table: write {heading} above its keys.")
+        return replace(self, tables=tables)
 
     def check(self, table: str, settings: type[Settings], given: Any = None) -> Settings:
         try:
@@ -54,50 +84,31 @@ class Draft:
 
 
 def draft(target: Target, changes: Mapping[str, Any] | None = None) -> Draft:
-    """`changes` maps dotted keys to values; None leaves a key as it is. A new length replaces the target's."""
-    name, given, folder = _find(target)
+    """The target's tables, with `changes` as for `Draft.changed`."""
+    name, given, file = _find(target)
     tables = _plain(given)
     check_format(name, tables.pop("format", FORMAT), FORMAT)
-    changed = dotted(changes)
-    if any(f"run.{length}" in changed for length in _LENGTHS) and isinstance(tables.get("run"), dict):
-        tables["run"] = {kept: value for kept, value in tables["run"].items() if kept not in _LENGTHS}
-    for place, value in changed.items():
-        *path, last = place.split(".")
-        if not path and last != "faults":
-            raise BadInput(f"{place!r} needs its table, as in {with_table(last)}.")
-        table = tables
-        for part in path:
-            if not isinstance(table.get(part), dict):
-                table[part] = {}
-            table = table[part]
-        table[last] = _typed_here(_plain(value, len(path) + 1), folder)
-    for title, table in tables.items():
-        if title not in TABLES:
-            raise BadInput(unknown_table(title))
-        if not isinstance(table, list if title == "faults" else dict):
-            heading = "[[faults]]" if title == "faults" else f"[{title}]"
-            raise BadInput(f"{title} must be a table: write {heading} above its keys.")
-    return Draft(name, tables, folder)
+    return Draft(name, tables, file.parent if file else Path.cwd(), file).changed(changes)
 
 
 def examples() -> list[str]:
     return sorted(path.stem for path in EXAMPLES.glob("*.toml"))
 
 
-def _find(target: Target) -> tuple[str, Mapping[str, Any], Path]:
+def _find(target: Target) -> tuple[str, Mapping[str, Any], Path | None]:
     if isinstance(target, Mapping):
-        return "run", target, Path.cwd()
+        return "run", target, None
     if not isinstance(target, str | os.PathLike):
         raise BadInput(f"The world's worker makes its own {target!r:.80}. Give a Gymnasium id, or an experiment.")
     name = os.fspath(target).strip()
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - unlike Path's, these never raise
     if not (name.lower().endswith(".toml") or os.path.isfile(path)):  # noqa: PTH113
         if name not in examples() and (gym_id := name if ":" in name else registered(name)):
-            return gym_id.rpartition(":")[2].replace("/", "-"), {"world": {"kind": "gym", "id": gym_id}}, Path.cwd()
+            return gym_id.rpartition(":")[2].replace("/", "-"), {"world": {"kind": "gym", "id": gym_id}}, None
         if word(name) not in examples():
             raise BadInput(_no_target(name, path))
         path = EXAMPLES / f"{word(name)}.toml"
-    return path.stem, _read(path), path.resolve().parent
+    return path.stem, _read(path), path.resolve()
 
 
 def _no_target(name: str, path: Path) -> str:
@@ -122,8 +133,8 @@ def _read(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     try:
-        return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return parse_toml(text)
+    except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}. {syntax_advice(text, str(error))}") from None
 
 
@@ -135,13 +146,18 @@ def _typed_here(value: Any, folder: Path) -> Any:
     return value
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
-    """A deep copy, with our own keys in one spelling, and classes and functions as references."""
+def _plain(value: Any, depth: int = 0, lists: int = 0) -> Any:
+    """A deep copy, with our own keys in one spelling, and classes and functions as references.
+
+    `depth` and `lists` count the tables and the lists around the value.
+    """
+    if depth + lists > DEEPEST:
+        raise BadInput(TOO_DEEP)
     if isinstance(value, Mapping):
-        copy = {name: _plain(item, depth + 1) for name, item in value.items()}
+        copy = {name: _plain(item, depth + 1, lists) for name, item in value.items()}
         return respelled(copy, key) if depth < 2 else copy
     if isinstance(value, list | tuple):
-        return [_plain(item, depth) for item in value]
+        return [_plain(item, depth, lists + 1) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist") and not isinstance(value, type):

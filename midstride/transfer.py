@@ -1,18 +1,22 @@
-"""`--init-from`: a new run takes an earlier one's agent, and keeps what its weights mean."""
+"""Keeps the meaning of trained weights when `resume`, `eval` or `--init-from` takes them up."""
 
 import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from midstride.devices.portraits import StandIn
 from midstride.folders import read_portrait
+from midstride.learners.learning import checked_arrays
 from midstride.preparation import Setup
+from midstride.project import references
+from midstride.runtime.arrays import Weights
 from midstride.runtime.checkpoints import Saved
 from midstride.runtime.errors import BadInput
 from midstride.runtime.messages import Checkpoint
-from midstride.runtime.store import EXPERIMENT
+from midstride.runtime.store import DEVICE, EXPERIMENT
 from midstride.spelling import word
 from midstride.targets import Draft, draft
 
@@ -20,33 +24,60 @@ KEPT_ROWS = 10_000
 """Of the earlier replay. With none, the first few new samples would be overfitted; with all, they would be drowned."""
 _MEANING = {
     "perception": ("normalise", "history", "actions", "applied", "age", "tilings", "tiles", "low", "high"),
-    "agent": ("layer_norm",),
+    "agent": ("layer_norm", "action_range"),
 }
 """Keys that change what weights mean, and may leave their shapes alone."""
 
 
-def with_agent_of(drafted: Draft, source: Path) -> Draft:
+def with_agent_of(drafted: Draft, source: Path, earlier: Draft) -> Draft:
     """The source's `[agent]` and `[perception]` are the defaults, since its weights mean nothing without them."""
-    earlier = draft(source / EXPERIMENT).tables
-    tables = {name: earlier.get(name, {}) | drafted.tables.get(name, {}) for name in ("agent", "perception")}
-    kind, earlier_kind = str(tables["agent"]["kind"]), earlier["agent"]["kind"]
+    tables = {name: earlier.tables.get(name, {}) | drafted.tables.get(name, {}) for name in ("agent", "perception")}
+    kind, earlier_kind = str(tables["agent"]["kind"]), earlier.tables["agent"]["kind"]
     if word(kind) != earlier_kind and not (":" in kind and ":" in earlier_kind):
         raise BadInput(f"{source} trained {earlier_kind}, and this experiment has {kind}. Remove agent.kind.")
+    inherited = references(tables).items() - references(drafted.tables).items()
+    if any(not reference.rpartition(":")[0].endswith(".py") for _, reference in inherited):
+        drafted = replace(drafted, import_roots=earlier.import_roots)
     return keeping_meaning(replace(drafted, tables=drafted.tables | tables), source)
 
 
 def keeping_meaning(drafted: Draft, source: Path) -> Draft:
-    """The same draft, unless it would read the source's weights in another way."""
+    """The draft with the range of actions that the source's weights were trained on.
+
+    Raises BadInput if it would read those weights in another way.
+    """
     earlier = draft(source / EXPERIMENT).tables
     for table, keys in _MEANING.items():
         for key in keys:
             if drafted.tables.get(table, {}).get(key) != earlier.get(table, {}).get(key):
                 raise BadInput(f"{table}.{key} differs from that of {source}, whose weights depend on it. Remove it.")
-    return drafted
+    if "action_range" in earlier["agent"] or not (source / DEVICE).exists():
+        return drafted
+    if not isinstance(space := StandIn(read_portrait(source)).action_space, Box):
+        return drafted
+    return drafted.changed({"agent.action_range": [space.low.ravel(), space.high.ravel()]})
+
+
+def action_range_notice(setup: Setup) -> str | None:
+    """For the user, if the agent's actions and the device's limits differ."""
+    if setup.experiment.agent.action_range is None:
+        return None
+    low, high = (np.array2string(np.array(bound), precision=3) for bound in setup.experiment.agent.action_range)
+    return (
+        f"The agent was trained on actions from {low} to {high}, and keeps to those, in the device's units. "
+        "They are clipped to the device's present limits."
+    )
+
+
+def check_fit(setup: Setup, saved: Weights | None, whose: str = "The checkpoint's weights") -> None:
+    fresh = checked_arrays(setup.agent().learner.weights(), "weights")
+    for name, array in fresh.items():
+        if saved is not None and (name not in saved or saved[name].shape != array.shape):
+            raise BadInput(f"{whose} ({name}) do not fit this agent and perception. Undo the change, or run anew.")
 
 
 def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
-    """The source's learner, with this run's own random numbers."""
+    """The source's learner, with this run's own random numbers and counts."""
     then, now = (portrait["action_space"] for portrait in (read_portrait(source), setup.portrait))
     if any(np.ravel(then.get(key)).tolist() != np.ravel(now.get(key)).tolist() for key in ("kind", "n", "shape")):
         raise BadInput(f"The actions of this world do not match those of {source}. Start from a run with the same.")
@@ -57,5 +88,7 @@ def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
             "Set perception.low and perception.high for both, and train anew."
         )
     random = json.dumps(np.random.default_rng(setup.experiment.run.seed).bit_generator.state)
-    details = saved.details | {"gauges": saved.details["gauges"] | {"samples": 0}, "random": random}
-    return Checkpoint(0, details, saved.weights, saved.state, saved.first_row, saved.first_row, saved.rows)
+    gauges = {name: value for name, value in saved.details["gauges"].items() if not name.startswith("wild_")}
+    details = saved.details | {"gauges": gauges | {"samples": 0}, "random": random}
+    state = {name: array for name, array in saved.state.items() if name != "wild_counts"}
+    return Checkpoint(0, details, saved.weights, state, saved.first_row, saved.first_row, saved.rows)

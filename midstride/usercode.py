@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from midstride.deploy.shipping import mirrored
+from midstride.imports import FILE_MODULE, source_of
 from midstride.runtime.errors import BadInput, explain
 
 importing: ContextVar[Path | None] = ContextVar("importing", default=None)
@@ -17,7 +18,7 @@ importing: ContextVar[Path | None] = ContextVar("importing", default=None)
 
 
 def anchor(reference: str, folder: Path) -> str:
-    """Make the file in `file.py:name` absolute, so that the reference holds in workers and in `resume`."""
+    """Make the file in `file.py:name` absolute, so that the reference holds in workers."""
     source, _, name = map(str.strip, reference.rpartition(":"))
     if not source or not name.isidentifier():
         raise BadInput(f'{reference!r} does not name code. Write "my_file.py:name" or "my_module:name".')
@@ -68,15 +69,16 @@ def _import_file(original: Path) -> Any:
     if not path.is_file():
         raise BadInput(f"There is no file {path}. Paths in an experiment file are relative to that file.")
     # The name follows the contents, so that a long-lived process sees edits between runs.
-    name = f"{path.stem}_{hashlib.sha256(bytes(original) + path.read_bytes()).hexdigest()[:12]}"
-    if name not in sys.modules:
+    source = source_of(path)
+    name = f"{FILE_MODULE}{path.stem}_{hashlib.sha256(source).hexdigest()[:12]}"
+    if name not in sys.modules or sys.modules[name].__file__ != str(path):
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         _search(path.parent)
         token = importing.set(path)
         try:
-            exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+            exec(compile(source, path, "exec"), module.__dict__)
         except BaseException:
             del sys.modules[name]
             raise

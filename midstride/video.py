@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from midstride.destinations import check_destination
 from midstride.devices.device import Device, Sample, close_device
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.errors import BadInput, explain
@@ -72,6 +73,7 @@ class Camera:
 @contextmanager
 def filming(path: Path, device: Any, period_s: float) -> Iterator[Camera]:
     """`device` is a spare one, on which rendering is tried first."""
+    check_destination(path, ".mp4", "The film is MP4")
     try:
         import imageio_ffmpeg  # noqa: F401
     except ImportError:

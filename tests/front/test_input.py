@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tomllib
+from contextlib import suppress
 
 import pytest
 import toys
@@ -112,8 +113,14 @@ def test_the_command_line_runs_evaluates_and_refuses(tmp_path):
 
 
 def summaries(changes, target=None):
-    early, late = (play(changes, target, duration=seconds) for seconds in (1, 12))
-    return late.summary, early.summary, late.episodes, 0.01
+    def at_the_end(seconds):
+        drives = []
+        with suppress(midstride.RunFailed):  # as a run that learned nothing does
+            play(changes, target, duration=seconds, watch=drives.append)
+        return drives[-1]
+
+    early, late = at_the_end(1), at_the_end(12)
+    return late.summary(), early.summary(), late.store.episodes, 0.01
 
 
 @pytest.mark.parametrize(

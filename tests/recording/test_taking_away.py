@@ -83,7 +83,7 @@ def test_what_is_not_a_policy_is_refused(tmp_path):
     with pytest.raises(BadInput, match="damaged"):
         midstride.load_policy(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("details.json", '{"format": 2}')
+        archive.writestr("details.json", '{"format": 3}')
     with pytest.raises(BadInput, match="Upgrade"):
         midstride.load_policy(path)
     shutil.rmtree(tmp_path / "checkpoints")
