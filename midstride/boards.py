@@ -18,6 +18,14 @@ def check_installed() -> None:
         raise BadInput("run.tensorboard needs tensorboardX. Install midstride with its `tensorboard` extra.") from None
 
 
+def remove_oldest(folder: Path) -> bool:
+    """Remove the oldest file that a `Board` wrote in this run's folder, and say whether there was any."""
+    paths = sorted((folder / TENSORBOARD).glob("events.out.tfevents.*.midstride"))
+    if paths:
+        paths[0].unlink()
+    return bool(paths)
+
+
 class Board:
     """A recorder's `Sink`. It has no thread or queue of its own, so a full disk troubles it like any other file."""
 
@@ -50,6 +58,7 @@ class Board:
         if records:
             self._path.parent.mkdir(exist_ok=True)
             with self._path.open("ab") as file:
+                self._length = min(self._length, file.tell())  # it may have been removed
                 file.truncate(self._length)
                 written = file.write(b"".join(records))
             self._length += written

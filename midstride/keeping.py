@@ -5,19 +5,20 @@ from pathlib import Path
 
 from gymnasium.spaces import flatdim
 
-from midstride.boards import Board
+from midstride.boards import Board, remove_oldest
 from midstride.preparation import Setup
 from midstride.runtime.durations import NEVER, nanos
 from midstride.runtime.errors import explain
 from midstride.runtime.node import Context, Plan, Taping
 from midstride.runtime.recorder import Recorder
 from midstride.runtime.shelf import SHARE
-from midstride.runtime.store import Store
+from midstride.runtime.store import EXPERIMENT, REPORT, Store
 
 VIRTUAL_PERIODS = 2000
 """On the virtual clock, calls are recorded for this long: enough for the report, at little cost in speed."""
 _BATCH_BYTES, _BEHIND_BYTES = 2**14, 2**22
 _LARGEST_KEYFRAME_BYTES = 250_000_000
+_BOARD_BYTES = 500_000  # the scalars may take this much after the recording has no room left
 
 
 class Keeper:
@@ -34,13 +35,15 @@ class Keeper:
             NEVER if wall or run.replayable else VIRTUAL_PERIODS * period_ns,
         )
         self.plan = replace(plan, taping=taping if bound_bytes else None)
-        about = {"experiment": setup.experiment.toml(), "device": setup.portrait}
-        self.recorder = Recorder(folder, plan, period_ns, bound_bytes, store.tally, about)
+        about = {"experiment": (folder / EXPERIMENT).read_text("utf-8"), "device": setup.portrait}
+        self.recorder = Recorder(folder, plan, period_ns, bound_bytes, store, about)
         self._store, self._notices = store, 0
         self._board = Board(folder) if run.tensorboard else None
         if self._board:
             self.recorder.sinks.append(self._board.add)
         self._troubled = False
+        self._folder = folder
+        store.expendable += [self._remove_report, self._remove_scalars]
 
     def ordering(self, context: Context) -> Context:
         """The supervisor's context, with the recorder's wish for keyframes added to its orders."""
@@ -59,11 +62,25 @@ class Keeper:
                 self.recorder.note(text)
         try:
             self.recorder.write(last, self._store.notice)
-            if self._board:
+            if self._board and self._store.room_bytes() > -_BOARD_BYTES:
                 self._board.flush()
+            elif self._board:
+                self._store.notice_once("The disk is nearly full, so TensorBoard's scalars are not being written.")
         except Exception as error:
             if not self._troubled:
                 self._store.notice(f"Cannot write the recording: {getattr(error, 'strerror', None) or explain(error)}.")
             self._troubled = True
         else:
             self._troubled = False
+
+    def _remove_report(self) -> bool:
+        """That of an earlier stretch. This one ends with its own."""
+        found = (self._folder / REPORT).is_file()
+        if found:
+            (self._folder / REPORT).unlink()
+        return found
+
+    def _remove_scalars(self) -> bool:
+        if removed := remove_oldest(self._folder):
+            self._store.notice_once("The disk is full, so TensorBoard's scalars were removed to save a checkpoint.")
+        return removed

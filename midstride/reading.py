@@ -1,6 +1,7 @@
 """`read`: a run's recording as numpy arrays."""
 
 import json
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,9 @@ from midstride.runtime.errors import BadInput
 from midstride.runtime.files import Folder
 from midstride.runtime.messages import TERMINATED, TRUNCATED
 from midstride.runtime.packing import unpack
-from midstride.runtime.segments import RUN, TAPES, Records
-from midstride.runtime.store import RECORDING
+from midstride.runtime.rewards import restarted
+from midstride.runtime.segments import RUN, TAPES, Records, missing_start
+from midstride.runtime.store import RECORDING, read_summary
 from midstride.runtime.taping import CALL_COLUMNS, untable
 
 _INCARNATION_BITS = 40
@@ -40,11 +42,15 @@ class Recording:
     """By node, a row for each call: `began_ns` and `ended_ns` on its host's clock, and the `kind` of its input."""
     damaged: list[str]
     """The files that could be read only in part."""
+    missing_seconds: float = 0.0
+    """How much world time is missing at the start. A recording drops its start to fit its bound, or the disk."""
 
 
 def recorded(folder: Folder) -> Records:
     path = Path(folder).expanduser()
     records = Records(path / RECORDING)
+    if not records.paths and read_summary(path).get("counts", {}).get("recording_trims"):
+        raise BadInput(f"{path} has no recording left: it was dropped to leave room for checkpoints on a full disk.")
     if not records.paths:
         raise BadInput(f"{path} has no recording. Give the folder of a run that has begun, with run.recording on.")
     return records
@@ -53,6 +59,8 @@ def recorded(folder: Folder) -> Records:
 def read(folder: Folder) -> Recording:
     """All that is left of the recording, also of a run that was killed or is still going."""
     records, run = recorded(folder), {}
+    if missing_seconds := records.missing_seconds():
+        warnings.warn(f"{folder}: {missing_start(missing_seconds)}", stacklevel=2)
     metrics, reactions_ns = [], [np.empty(0)]
     gauges: dict[str, list[tuple[float, float]]] = defaultdict(list)
     calls: dict[str, list[Arrays]] = defaultdict(list)
@@ -87,6 +95,7 @@ def read(folder: Folder) -> Recording:
         np.concatenate(reactions_ns) / 1e3,
         {node: _joined(parts) for node, parts in calls.items()},
         records.damaged,
+        missing_seconds,
     )
 
 
@@ -141,7 +150,9 @@ def _steps(
             for tick_ns, chosen, fresh in zip(batch["tick_ns"], batch["action"], batch["decided"], strict=True):
                 if chosen is not None and (row := rows.get(tick_ns)) is not None:
                     action[row], answered[row], decided[row] = chosen, True, fresh
-        reward = np.where(begins, 0.0, np.diff(seen["reward_total"], prepend=0))
+        totals, gaps = seen["reward_total"], seen["gaps"]
+        anew = restarted(np.roll(totals, 1), totals, np.roll(gaps, 1), gaps)
+        reward = np.where(begins, 0.0, np.where(anew, totals, np.diff(totals, prepend=0)))
         stretches.append(
             {
                 "world_seconds": (seen["tick_ns"] - origins[where]) / SECOND,

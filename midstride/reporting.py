@@ -1,16 +1,19 @@
 """`report`: one HTML file that needs no network and runs no script."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from midstride.destinations import check_destination
 from midstride.reports import sections
 from midstride.reports.charts import Markup, paragraph, swatch, table
 from midstride.reports.evidence import Evidence, gather, is_it_learning, was_it_on_time
 from midstride.runtime.errors import BadInput
 from midstride.runtime.files import Folder, replace
+from midstride.runtime.segments import missing_start
 from midstride.runtime.store import REPORT
 
 COMPARISON = "comparison.html"
@@ -36,6 +39,7 @@ def report(*folders: Folder, out: Folder | None = None) -> Path:
         raise BadInput("\n".join(refusals))
     target = Path(out).expanduser() if out else paths[0] / REPORT if len(paths) == 1 else Path(COMPARISON)
     target = target / REPORT if target.is_dir() else target
+    check_destination(target, ".html", "A report is HTML")
     try:
         replace(target, _page(runs, refusals).encode(errors="replace"), durable=False)
     except OSError as error:
@@ -123,6 +127,12 @@ def _verdicts(run: Evidence) -> Iterable[str]:
 def _remarks(run: Evidence) -> Iterable[tuple[str, str]]:
     if cause := run.summary.get("cause"):
         yield f"The run failed. {cause}"[:_LONGEST_TEXT], "trouble"
+    if below := run.summary.get("below_best"):
+        yield str(below)[:_LONGEST_TEXT], "trouble"
+    if math.isinf(run.unrecorded_s):
+        yield "The recording was dropped, to leave room for checkpoints on a full disk.", "note"
+    elif run.unrecorded_s:
+        yield f"{missing_start(run.unrecorded_s)} This report covers the whole run.", "note"
     if run.troubles:
         yield f"{' '.join(run.troubles)} This report shows the rest.", "trouble"
     if notes := run.setting("run", "notes"):

@@ -12,9 +12,9 @@ from midstride.runtime.arrays import Arrays, raw_bytes
 from midstride.runtime.files import Damaged, replacing
 
 
-def write_archive(path: Path, details: dict[str, Any], groups: dict[str, Arrays]) -> None:
+def write_archive(path: Path, details: dict[str, Any], groups: dict[str, Arrays], durable: bool = True) -> None:
     """An .npz file: `details.json`, and `GROUP/NAME.npy` for each array."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path, durable) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("details.json", json.dumps(details))
         for group, arrays in groups.items():
             for name, array in arrays.items():

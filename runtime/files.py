@@ -1,8 +1,10 @@
 """Files, locks and scratch folders that a kill or a full disk never leaves half made, or behind."""
 
+import errno
 import fcntl
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +18,18 @@ _OWNED = ".owned"
 
 class Damaged(Exception):
     """A stored file that cannot be read whole."""
+
+
+def disk_is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def disk_bytes(folder: Path) -> tuple[int, int]:
+    """The size of a folder's disk, and how much of it is free. Both are unlimited where the disk does not say."""
+    with suppress(OSError):
+        if (usage := shutil.disk_usage(folder)).total:
+            return usage.total, usage.free
+    return sys.maxsize, sys.maxsize
 
 
 def sweep_scratch() -> None:

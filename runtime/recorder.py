@@ -21,14 +21,13 @@ from midstride.runtime.overview import Overview
 from midstride.runtime.packing import pack, unpack
 from midstride.runtime.segments import END, TAPES
 from midstride.runtime.shelf import SHARE, Shelf
-from midstride.runtime.store import OVERVIEW, RECORDING
-from midstride.runtime.tally import Tally
+from midstride.runtime.store import OVERVIEW, RECORDING, Store
 from midstride.runtime.taping import KINDS, node_names, sender_names
 
 Sink = Callable[[str, int, dict[str, Any]], None]
 """Gets each JSON message's topic, the steps so far, and its fields."""
 _MOST_WAITING_BYTES = 64 * MEGABYTE
-_BUILT_IN = {"origin_ns", "incarnation", "version", "samples", "updates", "weights_age_s"}
+_BUILT_IN = {"origin_ns", "incarnation", "version", "samples", "updates", "weights_age_s", "halt_number", "pause"}
 _SUMMED = ("steps", "reward", "scheduled", "on_time", "ticks_skipped", "commands_expired", "world_ns")
 
 
@@ -36,12 +35,13 @@ class Recorder:
     """A node in the driver's worker. With a bound of 0 it keeps only the overview."""
 
     def __init__(
-        self, folder: Path, plan: Plan, period_ns: Nanos, bound_bytes: int, tally: Tally, about: dict[str, Any]
+        self, folder: Path, plan: Plan, period_ns: Nanos, bound_bytes: int, store: Store, about: dict[str, Any]
     ) -> None:
         self.handlers: dict[type, Handler] = dict.fromkeys((Beat, Episode, Tape), self._queue)
         self.sinks: list[Sink] = []
         self._restarts = 0
-        self._folder, self._bound_bytes, self._tally = folder, bound_bytes, tally
+        self._folder, self._bound_bytes, self._store = folder, bound_bytes, store
+        self._tally = tally = store.tally
         self._totals = Counter({name: tally.counts[name] for name in ("world_ns", "steps", "episodes")})
         self._episodes_end = self._totals["steps"]
         self._waiting: deque[tuple[int, Any]] = deque()
@@ -60,7 +60,8 @@ class Recorder:
             "senders": sender_names(plan),
             "kinds": [kind.__name__ for kind in KINDS],
         }
-        self._shelf = Shelf(folder / RECORDING, bound_bytes, about)
+        self._shelf = Shelf(folder / RECORDING, bound_bytes, about, store.room_bytes, self._tell_of_dropping)
+        store.expendable.append(self._shelf.remove_oldest)
         self._began_s, self._overview_due_s = time.monotonic(), 0.0
         self._warned = False
 
@@ -105,6 +106,14 @@ class Recorder:
             replace(self._folder / OVERVIEW, json.dumps(self._overview.save()).encode(), durable=False)
             self._overview_due_s = 0.0 if last else now_s + min((now_s - self._began_s) / 4, 30)
 
+    def _tell_of_dropping(self, for_disk: bool) -> None:
+        self._tally.count("recording_trims")
+        self._store.notice_once(
+            "The disk is nearly full, so the recording drops its start to leave room for checkpoints."
+            if for_disk
+            else f"The recording has reached its {self._bound_bytes // 10**6} MB (run.recording), and drops its start."
+        )
+
     def _queue(self, message: Any) -> None:
         """While the disk is away, the newest is dropped: a replay can go as far as the gap."""
         size = len(message.contents) if type(message) is Tape else 500
@@ -127,7 +136,7 @@ class Recorder:
             notice(
                 f"A replay cannot start from here: the {message.worker} has no keyframe, since {tape['no_keyframe']}."
             )
-        if len(message.contents) > self._bound_bytes // 2:
+        if len(message.contents) > self._shelf.bound_bytes // 2:
             self._tally.count("records_lost")
             return
         if "keyframe" in tape:

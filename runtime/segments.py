@@ -12,7 +12,7 @@ from mcap.records import Channel, Message
 from mcap.stream_reader import StreamReader
 from mcap.writer import MCAP0_MAGIC, Writer
 
-from midstride.runtime.durations import Nanos
+from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.errors import BadInput, check_format
 
 FORMAT = 2
@@ -25,6 +25,13 @@ _JSON_TYPES = {str: "string", list: "array", dict: "object", bool: "boolean"}
 
 def segment_paths(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]" * 6 + ".mcap"))
+
+
+def missing_start(seconds: float) -> str:
+    return (
+        f"The recording lacks the first {seconds:,.1f} s of the run. "
+        "It drops its start when it outgrows run.recording or the disk."
+    )
 
 
 class _Spool(io.BytesIO):
@@ -45,6 +52,10 @@ class Segment:
         self._writer.start(library="midstride")
         self._channels: dict[str, int] = {}
         self.add(RUN, world_ns, {"format": FORMAT} | run)
+
+    @property
+    def written_bytes(self) -> int:
+        return self._spool.taken
 
     def add(self, topic: str, world_ns: Nanos, value: dict[str, Any] | bytes) -> None:
         """A dict becomes JSON. The first on a topic gives the schema, by which Foxglove knows what it can plot."""
@@ -91,9 +102,15 @@ class Records:
     """Every message that can be read, oldest first. Each file begins with one on `/run`."""
 
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self.paths = segment_paths(folder)
         self.damaged: list[str] = []
         """The files that could not be read to their end, once they have been reached. A cut-off end is no damage."""
+
+    def missing_seconds(self) -> float:
+        """The world time at which it begins: 0 unless the run's start was dropped, or was not recorded."""
+        first = next(iter(Records(self._folder)), None)
+        return first.world_ns / SECOND if first else 0.0
 
     def __iter__(self) -> Iterator[Record]:
         for path in self.paths:

@@ -1,5 +1,6 @@
 """The files of a recording, kept within their bound."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,33 @@ from midstride.runtime.segments import TAPES, Segment, segment_paths
 
 SHARE = 4
 """A file is closed at this fraction of the bound, apart from its keyframes, which may take as much again."""
+_LEAST_BYTES = 250_000
+"""With less room than this on the disk, nothing is recorded."""
 
 
 class Shelf:
     """With a bound of 0 it keeps nothing. What raises OSError may be called again."""
 
-    def __init__(self, folder: Path, bound_bytes: int, about: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        bound_bytes: int,
+        about: dict[str, Any],
+        room_bytes: Callable[[], int],
+        dropped: Callable[[bool], None],
+    ) -> None:
+        """`room_bytes` says how much more of the disk it may take, and so may lower the bound.
+
+        `dropped` is called whenever the oldest part is given up, with whether that was for the disk's sake.
+        """
         self.filled = 0
         """How many files have been closed for their size. The next should begin with keyframes."""
-        self._folder, self._bound_bytes = folder, bound_bytes
+        self.bound_bytes = bound_bytes
+        """As it is at present."""
+        self._folder = folder
+        self._chosen_bytes = bound_bytes
+        self._room_bytes = room_bytes
+        self._dropped = dropped
         self._older = {path: path.stat().st_size for path in segment_paths(folder)}
         self._number = max((int(path.stem) for path in self._older), default=0)
         self.stretch = self._number + 1
@@ -27,7 +46,7 @@ class Shelf:
         self._size = self._unsealed_bytes = self._keyframe_bytes = 0
 
     def add(self, topic: str, world_ns: Nanos, value: dict[str, Any] | bytes) -> None:
-        if not self._bound_bytes:
+        if not self.bound_bytes:
             return
         if self._segment is None:
             self._number += 1
@@ -45,24 +64,58 @@ class Shelf:
         self._keyframe_bytes += self._size - before - len(tape)
 
     def flush_if_much_waits(self) -> None:
-        if self._unsealed_bytes > min(MEGABYTE, self._bound_bytes // SHARE**2):
+        if self._unsealed_bytes > min(MEGABYTE, self.bound_bytes // SHARE**2):
             self.flush()
 
     def flush(self, last: bool = False) -> None:
         """Older files go before the newest grows, so the bound holds at every moment. Raises OSError."""
+        if not self._chosen_bytes:
+            return
+        self._fit_to_disk()
         if segment := self._segment:
             self._size, self._unsealed_bytes = segment.seal(), 0
-            full = self._size - min(self._keyframe_bytes, self._bound_bytes // 2) >= self._bound_bytes // SHARE
+            full = self._size - min(self._keyframe_bytes, self.bound_bytes // 2) >= self.bound_bytes // SHARE
             if full or last:
                 self._older[segment.path] = segment.seal(finished=True)
                 self._closing.append(segment)
                 self._segment, self._size, self._keyframe_bytes = None, 0, 0
                 self.filled += full
-        writing = [*self._closing, *filter(None, [self._segment])]
+        writing = self._writing()
         for path in sorted(self._older.keys() - {segment.path for segment in writing}):
-            if self._bound_bytes and self._size + sum(self._older.values()) > self._bound_bytes:
-                path.unlink(missing_ok=True)
-                del self._older[path]
+            if self._size + sum(self._older.values()) > self.bound_bytes:
+                self._remove(path, for_disk=self.bound_bytes < self._chosen_bytes)
         for segment in writing:
             segment.flush()
         self._closing.clear()
+
+    def remove_oldest(self) -> bool:
+        """Give one file back to a full disk, even the one being written. Says whether there was any."""
+        if not self._older and self._segment:
+            self._older[self._segment.path] = self._size
+            self._segment, self._size, self._keyframe_bytes = None, 0, 0
+            self.filled += 1
+        if not self._older:
+            return False
+        self._remove(min(self._older), for_disk=True)
+        return True
+
+    def _writing(self) -> list[Segment]:
+        return [*self._closing, *filter(None, [self._segment])]
+
+    def _remove(self, path: Path, for_disk: bool) -> None:
+        path.unlink(missing_ok=True)
+        del self._older[path]
+        self._closing = [segment for segment in self._closing if segment.path != path]
+        self._dropped(for_disk)
+
+    def _fit_to_disk(self) -> None:
+        on_disk = self._older | {segment.path: segment.written_bytes for segment in self._writing()}
+        possible_bytes = sum(on_disk.values()) + self._room_bytes()
+        if possible_bytes >= _LEAST_BYTES:
+            self.filled += not self.bound_bytes  # it begins anew
+            self.bound_bytes = min(self._chosen_bytes, possible_bytes)
+        elif self.bound_bytes:
+            self.bound_bytes = 0
+            self._dropped(True)
+            while self.remove_oldest():
+                pass

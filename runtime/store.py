@@ -7,22 +7,27 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-from midstride.runtime.checkpoints import Checkpoints
+from midstride.runtime.checkpoints import Checkpoints, Kept
 from midstride.runtime.errors import BadInput, check_format
-from midstride.runtime.files import locked, replace
+from midstride.runtime.files import disk_bytes, disk_is_full, locked, replace
 from midstride.runtime.messages import Checkpoint
-from midstride.runtime.tally import EpisodeRow, Episodes, Tally
+from midstride.runtime.scores import MEASURES, Scorer
+from midstride.runtime.tally import EpisodeRow, Episodes, Interval, Tally
 
 FORMAT = 1
 EXPERIMENT, SUMMARY, EPISODES, EVALUATIONS = "experiment.toml", "summary.json", "episodes.csv", "evaluations.csv"
 EVENTS, CHECKPOINTS, ARM_REQUEST = "events.jsonl", "checkpoints", "arm"
 DEVICE, OVERVIEW, RECORDING, REPORT = "device.json", "overview.json", "recording", "report.html"
-CODE = "code"
+CODE, CODE_INDEX = "code", "code.json"
 STALL_S = 2.0
+_SPARE_BYTES = 2 * 10**6  # for new replay blocks, the logs, the summary and the report
+_NOTABLE_LOSS_S = 60.0
+_SCORED_ROWS = 100
 _HEADER = "episode,world_seconds,steps,decisions,return\n"
 
 
@@ -55,6 +60,10 @@ class Store:
     def __init__(
         self, folder: Path | None, resume: bool = False, checkpoint: str | float = "last", keep_experience: bool = True
     ) -> None:
+        """A resumed run goes on from `checkpoint`, with an empty replay unless `keep_experience`.
+
+        Nothing in its folder changes before the first `flush`.
+        """
         if folder and resume and not is_run_folder(folder):
             raise BadInput(f"{folder} is not a run's folder, so there is nothing to resume. Use `midstride run`.")
         self.folder = folder
@@ -65,6 +74,9 @@ class Store:
         self.episodes, self.evaluations = Episodes(), Episodes()
         self._episode_steps = 0
         self.tally = Tally()
+        self.expendable: list[Callable[[], bool]] = []
+        """Each removes a file that matters less than a checkpoint, and says whether it had one."""
+        self._told: set[str] = set()
         self._writing = threading.Lock()
         self._waiting_since_s: float | None = None
         self._lock = lock_folder(folder) if folder else ExitStack()
@@ -75,8 +87,9 @@ class Store:
             self._evaluations = _Log(folder and folder / EVALUATIONS, _HEADER)
             self._events = _Log(folder and folder / EVENTS)
             self.checkpoints = Checkpoints(folder and folder / CHECKPOINTS, self.notice)
+            self._scorer: Scorer[Kept] = Scorer(self.checkpoints.credit)
             if folder and resume:
-                self._take_up(folder, checkpoint)
+                self._take_up(folder, checkpoint, keep_experience)
         except BaseException:
             self.close()
             raise
@@ -85,17 +98,49 @@ class Store:
         self._episode_steps += 0 if evaluation else row.steps
         (self.evaluations if evaluation else self.episodes).append(row)
         (self._evaluations if evaluation else self._episodes).waiting.append(",".join(map(repr, row)) + "\n")
+        self._scorer.add_episode(row, evaluation)
 
     def keep_checkpoint(self, checkpoint: Checkpoint) -> None:
-        self.checkpoints.keep(checkpoint, self.tally.save())
+        ends_s = [row.world_seconds for row in (*self.episodes[-1:], *self.evaluations[-1:])]  # ahead of the tally
+        kept = self.checkpoints.keep(checkpoint, self.tally.save(), max([self.tally.world_seconds, *ends_s]))
+        self._scorer.add_checkpoint(kept, self.tally.take_interval())
 
     def best(self) -> dict[str, Any] | None:
         """`world_seconds`, `score`, `measure` and `weights_sha256` of the best checkpoint, if there is one."""
-        return None
+        if (best := self.checkpoints.history.best) is None:
+            return None
+        return {
+            "world_seconds": round(best.entry.world_seconds, 6),
+            "score": best.score.value,
+            "measure": best.score.measure,
+            "weights_sha256": best.weights_sha256,
+        }
 
     def below_best(self) -> str | None:
         """A sentence for the user, if the run now does clearly worse than at its best."""
-        return None
+        history = self.checkpoints.history
+        bests, first = history.bests, self.episodes[history.episodes_from : history.episodes_from + 3]
+        opening = median(row.reward for row in first) if first else None
+        falls = [
+            (bests[measure], present)
+            for measure in MEASURES
+            if measure in bests
+            for present in self._scorer.present(measure)
+            if present.clearly_below(bests[measure].score, opening)
+        ]
+        if not falls:
+            return None
+        best, present = falls[0]
+        advice = " To use the best weights, give eval, export or resume --checkpoint best." if self.folder else ""
+        return (
+            f"The run is well below its best: its {present.measure} was {best.score.figure} at "
+            f"{best.entry.world_seconds:.0f} s, and is now {present.figure}.{advice}"
+        )
+
+    def room_bytes(self) -> int:
+        """How much of the disk other files may still take. Negative if they should give some back."""
+        assert self.folder is not None
+        return disk_bytes(self.folder)[1] - 3 * self.checkpoints.size_bytes - _SPARE_BYTES
 
     def count_episodes(self) -> None:
         """Bring the counters up to the episodes, which a world reports sooner, before another world takes over."""
@@ -115,6 +160,11 @@ class Store:
         )
         self._events.waiting.append(json.dumps(event) + "\n")
 
+    def notice_once(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self.notice(text)
+
     def flush(self, summary: Callable[[], dict[str, Any]]) -> bool:
         """Write all that waits. What the disk refuses is counted, and tried again next time."""
         if self.folder is None:
@@ -127,11 +177,9 @@ class Store:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             with self._writing:
                 text = json.dumps(summary(), indent=2)  # first, so that it claims nothing that is not yet on disk
-                self._episodes.flush(even_if_empty=True)
-                self._evaluations.flush()
-                self._events.flush()
-                self.checkpoints.write()
-                replace(self.folder / SUMMARY, text.encode(), durable=False)
+                self._with_room(self._write_results)
+                self._with_room(self.checkpoints.write_history)
+                self._with_room(lambda: self._write_summary(text))
         except OSError as error:
             self._fail(error.strerror or str(error))
             return False
@@ -151,22 +199,72 @@ class Store:
     def close(self) -> None:
         self._lock.close()
 
+    def _write_results(self) -> None:
+        self._episodes.flush(even_if_empty=True)
+        self._evaluations.flush()
+        self._events.flush()
+        self.checkpoints.write(self._scorer.candidates)
+
+    def _write_summary(self, text: str) -> None:
+        assert self.folder is not None
+        self._events.flush()  # what had to make room
+        replace(self.folder / SUMMARY, text.encode(), durable=False)
+
+    def _with_room(self, write: Callable[[], None]) -> None:
+        """On a full disk, remove this run's less important files one by one until the write succeeds."""
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                if not disk_is_full(error) or not self._make_room():
+                    raise
+
+    def _make_room(self) -> bool:
+        if any(remove() for remove in self.expendable):
+            return True
+        if removed := self.checkpoints.make_room():
+            self.notice_once("The disk is full, so fewer older checkpoints are kept. The last and the best stay.")
+        return removed
+
     def _fail(self, trouble: str) -> None:
         self.tally.count("saves_failed")
         if not self.trouble:
             self.notice(f"Cannot write to {self.folder}: {trouble}. Results wait in memory until it can.")
         self.trouble = trouble
 
-    def _take_up(self, folder: Path, choice: str | float) -> None:
+    def _take_up(self, folder: Path, choice: str | float, keep_experience: bool) -> None:
+        checkpoints, summary = self.checkpoints, read_summary(folder)
+        checkpoints.open(choice)
+        if checkpoints.newest is None and summary.get("weights_sha256"):
+            raise BadInput(
+                f"{folder / CHECKPOINTS} is missing or empty, though the run had saved its weights there. "
+                "Put it back, or start anew with `midstride run`."
+            )
+        self._take_up_counts(folder, summary)
+        if checkpoints.newest is None:
+            if self.tally.counts["steps"]:
+                self.notice("The run has no checkpoint, so it goes on from fresh weights.")
+        elif choice == "last" and self.tally.world_seconds - checkpoints.newest.world_seconds > _NOTABLE_LOSS_S:
+            self.notice(
+                f"The run had reached {self.tally.world_seconds:.0f} s, but goes on from {checkpoints.description}."
+            )
+        checkpoints.go_on(self.tally.save(), len(self.episodes), len(self.evaluations), keep_experience)
+        history = checkpoints.history
+        for rows, first in ((self.evaluations, history.evaluations_from), (self.episodes, history.episodes_from)):
+            for row in rows[max(first, len(rows) - _SCORED_ROWS) :]:
+                self._scorer.add_episode(row, evaluation=rows is self.evaluations)
+        if checkpoints.newest:
+            self._scorer.add_checkpoint(checkpoints.newest, Interval())
+
+    def _take_up_counts(self, folder: Path, summary: dict[str, Any]) -> None:
         """The episodes and the summary may be newer than the checkpoint. Counters never go back behind them."""
-        self.checkpoints.open(choice)
         notices = self.tally.notices
-        self.tally = Tally(self.checkpoints.tally)
+        self.tally = Tally(self.checkpoints.last_tally)
         self.tally.notices = notices
         self.episodes, self.evaluations = (Episodes(read_episodes(folder / name)) for name in (EPISODES, EVALUATIONS))
         self._episode_steps = sum(row.steps for row in self.episodes)
         counts = self.tally.counts
-        later = read_summary(folder).get("counts", {})
+        later = summary.get("counts", {})
         if later.get("steps", 0) >= counts["steps"]:
             dict.update(counts, later)
         counts["notices"] = len(notices)
@@ -188,12 +286,18 @@ def lock_folder(folder: Path) -> ExitStack:
 
 def is_run_folder(path: Path) -> bool:
     """Whether a run has started in it, even one that was killed at once. A user's project has an experiment too."""
-    written_by_a_run = (DEVICE, SUMMARY, EPISODES, CHECKPOINTS)
-    return (path / EXPERIMENT).is_file() and any((path / name).exists() for name in written_by_a_run)
+    if not (path / EXPERIMENT).is_file():
+        return False
+    marks = {SUMMARY: b'"weights_sha256"', DEVICE: b'"action_space"', EPISODES: _HEADER.strip().encode()}
+    for name, mark in marks.items():  # the names alone could be those of a user's own files
+        with suppress(OSError), (path / name).open("rb") as file:
+            if mark in file.read(2**22):
+                return True
+    return any((path / CHECKPOINTS).glob("checkpoint-" + "[0-9]" * 9 + ".npz"))
 
 
 def _refuse_to_replace(folder: Path) -> None:
-    ours = (SUMMARY, EPISODES, CHECKPOINTS, EVENTS, EXPERIMENT, DEVICE, OVERVIEW, RECORDING, REPORT, CODE)
+    ours = (SUMMARY, EPISODES, CHECKPOINTS, EVENTS, EXPERIMENT, DEVICE, OVERVIEW, RECORDING, REPORT, CODE, CODE_INDEX)
     taken = [name for name in ours if (folder / name).exists()]
     if len(taken) == 1 and taken[0] not in ours[:4]:
         raise BadInput(f"{folder} holds {taken[0]}, which the run would replace. Give another --out.")

@@ -25,6 +25,14 @@ class EpisodeRow(NamedTuple):
     reward: float
 
 
+class Interval(NamedTuple):
+    """What the world did in some span of its time."""
+
+    seconds: float = 0.0
+    steps: int = 0
+    reward: float = 0.0
+
+
 class Episodes(Sequence[EpisodeRow]):
     """A run may have millions, so each takes 40 bytes, and none burdens the garbage collector."""
 
@@ -64,6 +72,7 @@ class Tally:
         self.notices: deque[str] = deque(maxlen=20)
         self.printed: deque[str] = deque(maxlen=256)
         """By the user's code in workers, and not yet shown."""
+        self._interval = Interval()
 
     @property
     def world_seconds(self) -> float:
@@ -73,10 +82,23 @@ class Tally:
         with self.lock:
             self.counts.update(beat.counts)
             self.gauges.update(beat.gauges)
+            if "world_ns" in (counts := beat.counts):
+                seconds, steps, reward = self._interval
+                self._interval = Interval(
+                    seconds + counts["world_ns"] / SECOND,
+                    steps + int(counts.get("steps", 0)),
+                    reward + counts.get("reward", 0.0),
+                )
             if beat.printed:
                 self.printed.append(beat.printed)
             for name, durations_ns in beat.timings_ns.items():
                 self.timings[name].add(durations_ns)
+
+    def take_interval(self) -> Interval:
+        """Since the last call. A difference of totals would not do: one huge reward takes away all their precision."""
+        with self.lock:
+            interval, self._interval = self._interval, Interval()
+        return interval
 
     def add_episode(self, episode: Episode) -> EpisodeRow:
         with self.lock:

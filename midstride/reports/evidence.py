@@ -19,8 +19,19 @@ from midstride.runtime.arrays import Array
 from midstride.runtime.durations import SECOND, parse_seconds
 from midstride.runtime.errors import BadInput
 from midstride.runtime.files import Damaged
-from midstride.runtime.overview import Overview
-from midstride.runtime.store import EPISODES, EVALUATIONS, EVENTS, EXPERIMENT, OVERVIEW, SUMMARY, read_summary
+from midstride.runtime.outliers import wild_places
+from midstride.runtime.overview import BUCKETS, Overview
+from midstride.runtime.segments import Records
+from midstride.runtime.store import (
+    EPISODES,
+    EVALUATIONS,
+    EVENTS,
+    EXPERIMENT,
+    OVERVIEW,
+    RECORDING,
+    SUMMARY,
+    read_summary,
+)
 
 Verdict = tuple[Literal["good", "unsure", "bad"], str, str]
 """A tone, a short answer, and the evidence."""
@@ -41,6 +52,8 @@ class Evidence:
     overview: Overview = field(default_factory=Overview)
     troubles: list[str] = field(default_factory=list)
     """What could not be read."""
+    unrecorded_s: float = 0.0
+    """How much of the run's start the recording lacks. Infinite if all of it was dropped."""
 
     def setting(self, table: str, key: str) -> Any:
         values = self.tables.get(table)
@@ -102,7 +115,21 @@ def gather(folder: Path, name: str) -> Evidence:
         rows = attempt(file, lambda file=file: _episodes(folder / file, run.troubles), file == EPISODES)  # type: ignore[misc]
         if rows is not None:
             setattr(run, attribute, rows)
+    with suppress(OSError, BadInput):  # the report needs nothing else of the recording
+        records = Records(folder / RECORDING)
+        run.unrecorded_s = math.inf if run.count("recording_trims") and not records.paths else records.missing_seconds()
     return run
+
+
+def split_wild(rows: Array) -> tuple[Array, Array]:
+    """Rows of (time, value) without the few wild ones, which would swamp a mean or an axis, and the wild values."""
+    places = sorted(wild_places(rows[:, 1]))
+    return np.delete(rows, places, axis=0), rows[places, 1]
+
+
+def reward_rates(run: Evidence, points: int = 128) -> Array:
+    """Rows of world time and reward per second."""
+    return np.column_stack(run.ratio("reward", points=points))
 
 
 def _summary(folder: Path) -> dict[str, Any]:
@@ -113,6 +140,8 @@ def _summary(folder: Path) -> dict[str, Any]:
         *summary["counts"].values(),
         *(summary["reaction_us"][p] or 0 for p in ("p50", "p99")),
     ]
+    if best := summary.get("best"):
+        figures += [best["world_seconds"], best["score"], len(best["measure"])]
     math.fsum([*figures, *(worker["restarts"] for worker in summary["workers"].values())])
     return summary
 
@@ -139,14 +168,32 @@ def _events(path: Path) -> list[tuple[float, str]]:
 
 
 def is_it_learning(run: Evidence) -> Verdict:
-    """The last quarter is compared with openings of several lengths, since learning may be over early."""
+    """Only what came after the last change of the user's code counts: the reward may have been another before."""
     if run.summary and not run.summary["updates"]:
         waiting = run.summary.get("waiting")
         return "bad", "Not yet.", "The learner has made no updates" + (f": it is {waiting}." if waiting else ".")
-    episodic = len(run.episodes) >= _LEAST_EPISODES
-    values = run.episodes[:, 1] if episodic else run.ratio("reward")[1]
-    if not episodic and (len(values) < _LEAST_BUCKETS or len(run.episodes) > 1):
-        returns = ", ".join(map(number, run.episodes[:, 1]))
+    if not run.count("code_changes"):
+        return _trend(run.episodes, reward_rates(run))
+    rates = reward_rates(run, points=BUCKETS)
+    rates = rates[rates[:, 0] > _code_changed_s(run)]
+    tone, answer, evidence = _trend(run.episodes[int(run.count("episodes_at_code_change")) :], rates)
+    return tone, answer, f"{evidence} Only what came after the code changed is judged."
+
+
+def _code_changed_s(run: Evidence) -> float:
+    """The middle of the last of the overview's buckets that may hold steps from before the change."""
+    seconds, steps = run.series("count.steps", "sum")
+    after = run.count("steps") - run.count("steps_at_code_change")
+    earlier = seconds[np.cumsum(steps[::-1])[::-1] > after]
+    return float(earlier.max(initial=0))
+
+
+def _trend(episodes: Array, rates: Array) -> Verdict:
+    """The last quarter is compared with openings of several lengths, since learning may be over early."""
+    episodic = len(episodes) >= _LEAST_EPISODES
+    values = split_wild(episodes if episodic else rates)[0][:, 1]
+    if not episodic and (len(values) < _LEAST_BUCKETS or len(episodes) > 1):
+        returns = ", ".join(map(number, episodes[:, 1]))
         return (
             "unsure",
             "Too soon to say.",

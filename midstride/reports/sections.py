@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from midstride.reports.charts import Line, Markup, duration, lanes, number, paragraph, plot, shares, swatch, table
-from midstride.reports.evidence import Evidence, missed_causes, percent
+from midstride.reports.evidence import Evidence, missed_causes, percent, reward_rates, split_wild
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import SECOND
 from midstride.runtime.histogram import Histogram
@@ -17,6 +17,8 @@ _FAULTS = {
     "halts": "Halts of the device",
     "ticks_without_reading": "Ticks with no new reading",
     "readings_not_finite": "Readings that were not finite",
+    "wild_readings": "Wild readings",
+    "wild_rewards": "Wild rewards",
     "states_not_finite": "States that were not finite",
     "weights_not_finite": "Weights that were not finite",
     "model_failures": "Failures of the model",
@@ -49,11 +51,16 @@ def facts(run: Evidence) -> dict[str, str]:
             "Length": f"{duration(summary['world_seconds'])} of world time, in {duration(summary['wall_seconds'])}",
             "Work": f"{summary['steps']:,} steps, {summary['episodes']:,} episodes, {summary['updates']:,} updates",
         }
+        if best := summary.get("best"):
+            known["Best checkpoint"] = (
+                f"from {duration(best['world_seconds'])}: {best['measure']} {number(best['score'])}"
+            )
     return {name: str(value) for name, value in known.items() if value}
 
 
 def _curve(name: str, episodes: Array, colour: int, dashed: bool = False) -> Line:
     """Beyond a few hundred episodes, the means of neighbours, in a band from their 10% to their 90%."""
+    episodes = split_wild(episodes)[0]
     if len(episodes) <= _POINTS:
         return Line(name, episodes[:, 0], episodes[:, 1], colour, "dashed" if dashed else "line")
     groups = np.array_split(episodes, min(_POINTS, len(episodes) // 4))
@@ -73,8 +80,21 @@ def learning(runs: Sequence[Evidence]) -> Iterator[str]:
     ]
     title = "Return by episode" + " (mean, and 10% to 90%)" * banded
     yield plot(title, lines, zero=False, marks=marks)
-    rates = [Line(run.name, *run.ratio("reward", points=64), index) for index, run in enumerate(runs)]
-    yield plot("Reward per second", rates, zero=False, marks=marks)
+    rates = [split_wild(reward_rates(run, points=64))[0] for run in runs]
+    lines = [Line(run.name, rates[index][:, 0], rates[index][:, 1], index) for index, run in enumerate(runs)]
+    yield plot("Reward per second", lines, zero=False, marks=marks)
+    for run in runs:
+        for what, rows in (
+            ("returns", run.episodes),
+            ("greedy returns", run.evaluations),
+            ("rewards per second", reward_rates(run, points=64)),
+        ):
+            if len(wild := split_wild(rows)[1]):
+                values = ", ".join(map(number, wild[:_MOST_LINES])) + ("…" if len(wild) > _MOST_LINES else "")
+                whose = "" if alone else f" of {run.name}"
+                yield paragraph(
+                    f"Left out of the charts and the verdict, as far from all other {what}{whose}: {values}."
+                )
 
 
 def _distribution(name: str, histogram: Histogram, colour: int) -> Line:
@@ -210,7 +230,7 @@ def agent(run: Evidence) -> Iterator[str]:
         if alone := run.count("policy_alone"):
             yield paragraph(f"{percent(alone / (alone + run.count('searches')))} of decisions were the policy's alone.")
     for name in run.overview.series:
-        if name.startswith("learner.") and name != "learner.sigma":
+        if name.startswith("learner.") and name != "learner.sigma" and not name.startswith("learner.wild_"):
             yield plot(name.removeprefix("learner."), [Line("", *run.series(name))], zero=False)
 
 

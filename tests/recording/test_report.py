@@ -46,6 +46,52 @@ def test_learning_is_told_from_noise():
         assert sum(verdict(rng.normal(size=length)) == "Yes." for _ in range(200)) <= 4
 
 
+@pytest.mark.parametrize("wild", [1e9, -1e9])
+def test_one_wild_return_changes_no_verdict(wild):
+    rng = np.random.default_rng(0)
+    rising, falling = (np.linspace(*ends, 40) + rng.normal(size=40) for ends in ((-50, 0), (0, -50)))
+    for place in (0, 20, 39):
+        assert verdict(np.insert(rising, place, wild)) == "Yes." and verdict(np.insert(falling, place, wild)) == "No."
+    assert verdict([0] * 39 + [1]) == "Not clearly."  # a first success is not wild
+
+
+class Glitching(toys.Counter):
+    def read(self, now):
+        sample = super().read(now)
+        return sample._replace(reward=1e7) if self.reads == 3003 else sample
+
+
+def test_one_wild_reward_is_named_and_kept_off_the_axes(tmp_path):
+    tables = toys.tables() | {"world": {"kind": f"{__name__}:Glitching"}}
+    toys.play(None, tables, duration=60, out=tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    summary["counts"] |= {"wild_readings": 3, "wild_rewards": 1}
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    path = midstride.report(tmp_path)
+    assert "Wild readings 3 Wild rewards 1" in words(path) and "all other returns: 10,000,0" in words(path)
+    learning = path.read_text().partition("<h2>Learning")[2].partition("</section>")[0]
+    ticks = re.findall(r'<span class="y"[^>]*>([^<]+)', learning)
+    assert ticks and all(float(tick.replace(",", "")) < 1000 for tick in ticks)
+
+
+def test_after_a_change_of_code_only_what_came_later_is_judged():
+    rng = np.random.default_rng(0)
+    values = np.r_[np.zeros(40), np.full(40, 100)] + rng.normal(size=80)  # the new reward pays more for the same
+    overview = Overview()
+    for quarter, value in enumerate(values):
+        overview.add(quarter * 250_000_000, {"count.reward": value, "count.steps": 10, "count.world_ns": 250e6})
+    changed = {"steps": 800, "code_changes": 1, "steps_at_code_change": 400, "episodes_at_code_change": 40}
+    for source in ({"episodes": np.column_stack([np.arange(80), values])}, {"overview": overview}):
+        assert is_it_learning(Evidence("", **source))[1] == "Yes."
+        assert is_it_learning(Evidence("", summary={"updates": 9, "counts": changed}, **source))[1] == "Not clearly."
+
+
+def test_a_report_is_not_written_under_the_name_of_another_format(tmp_path):
+    toys.play(steps=20, out=tmp_path)
+    with pytest.raises(BadInput, match=r"Name it x\.html"):
+        midstride.report(tmp_path, out=tmp_path / "x.pdf")
+
+
 def test_the_overview_keeps_its_totals_in_a_bounded_space():
     overview = Overview()
     for second in range(5000):

@@ -162,6 +162,7 @@ def test_a_damaged_block_costs_only_older_rows_and_the_numbering_goes_on(tmp_pat
     assert rows == list(range(200, 300))
     assert middle.name in notice
     last.unlink()
+    assert f"{last.name} is missing" in reopen(tmp_path)[2][0]
     checkpoints = Checkpoints(tmp_path, print)
     checkpoints.open()
     saved = checkpoints.restore()
@@ -211,6 +212,8 @@ def test_two_processes_cannot_own_a_folder_and_a_killed_owner_frees_it(tmp_path)
         [sys.executable, "-c", code, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as owner:
         owner.stdout.readline()
+        (tmp_path / "experiment.toml").touch()
+        (tmp_path / "episodes.csv").write_text("episode,world_seconds,steps,decisions,return\n")
         with pytest.raises(BadInput, match="Another process"):
             Store(tmp_path, resume=True)
         owner.kill()
@@ -220,6 +223,7 @@ def test_two_processes_cannot_own_a_folder_and_a_killed_owner_frees_it(tmp_path)
 def test_half_a_row_is_dropped_and_a_removed_log_begins_again(tmp_path):
     path, row = tmp_path / "episodes.csv", EpisodeRow(1, 0.5, 3, 2, -1.25)
     path.write_text("episode,world_seconds,steps,decisions,return\n1,0.5,3,2,-1.25\n2,0.7")
+    (tmp_path / "experiment.toml").touch()
     with closing(Store(tmp_path, resume=True)) as store:
         for expected in ([row, row], [row]):
             store.add_episode(row, evaluation=False)
@@ -261,9 +265,7 @@ def test_only_the_scratch_folders_of_dead_processes_are_swept():
     assert not own.exists()
 
 
-@pytest.mark.parametrize(
-    "gone", [[], ["summary.json"], ["checkpoints"], ["checkpoints", "summary.json", "episodes.csv"]]
-)
+@pytest.mark.parametrize("gone", [[], ["summary.json"], ["checkpoints", "summary.json", "episodes.csv"]])
 def test_resume_goes_on_from_whatever_a_kill_left(tmp_path, gone):
     toys.play(episodes=4, out=tmp_path)
     subprocess.run(["rm", "-rf", "--", "nothing", *gone], cwd=tmp_path, check=True)
@@ -329,6 +331,6 @@ def test_a_simulation_without_faults_saves_a_large_table_more_rarely(tmp_path, t
 def test_a_run_frees_the_memory_of_earlier_ones(monkeypatch):
     held = []
     toys.play(steps=5, watch=lambda drive: held.append(weakref.ref(drive.store)))
-    monkeypatch.setattr("midstride.runs._MOST_GARBAGE_BYTES", -(2**40))
+    monkeypatch.setattr("midstride.memory._MOST_GARBAGE_BYTES", -(2**40))
     toys.play(steps=5)
     assert held[0]() is None
