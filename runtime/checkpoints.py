@@ -27,6 +27,7 @@ from midstride.runtime.scores import Score
 
 FORMAT = 1
 _BLOCK_BYTES = 2**18  # rows are written again with each checkpoint until they fill a block
+_SERIES_BYTES_PER_S = 25_000  # of world time, for checkpoints that would not be written otherwise
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,7 @@ class Checkpoints:
         self._last_number += 1
         self._newest = kept = Kept(self._last_number, checkpoint, blocks, tally, world_seconds)
         # A simulation makes far more checkpoints than it writes. These few are written for the series alone.
-        self._add_to_series(kept, max(SERIES_GAP_S, world_seconds / 5))
+        self._add_to_series(kept, max(SERIES_GAP_S, world_seconds / 4, kept.entry.size_bytes / _SERIES_BYTES_PER_S))
         return kept
 
     def credit(self, kept: Kept, score: Score) -> None:

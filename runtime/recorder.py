@@ -136,7 +136,7 @@ class Recorder:
             notice(
                 f"A replay cannot start from here: the {message.worker} has no keyframe, since {tape['no_keyframe']}."
             )
-        if len(message.contents) > self._shelf.bound_bytes // 2:
+        if len(message.contents) > self._shelf.allowed_bytes // 2:
             self._tally.count("records_lost")
             return
         if "keyframe" in tape:

@@ -1,5 +1,6 @@
 """The files of a recording, kept within their bound."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,10 +32,9 @@ class Shelf:
         """
         self.filled = 0
         """How many files have been closed for their size. The next should begin with keyframes."""
-        self.bound_bytes = bound_bytes
-        """As it is at present."""
+        self._possible_bytes = sys.maxsize
         self._folder = folder
-        self._chosen_bytes = bound_bytes
+        self._bound_bytes = bound_bytes
         self._room_bytes = room_bytes
         self._dropped = dropped
         self._older = {path: path.stat().st_size for path in segment_paths(folder)}
@@ -45,8 +45,13 @@ class Shelf:
         self._closing: list[Segment] = []
         self._size = self._unsealed_bytes = self._keyframe_bytes = 0
 
+    @property
+    def allowed_bytes(self) -> int:
+        """The bound, or less while the disk is short of room."""
+        return min(self._bound_bytes, self._possible_bytes)
+
     def add(self, topic: str, world_ns: Nanos, value: dict[str, Any] | bytes) -> None:
-        if not self.bound_bytes:
+        if not self.allowed_bytes:
             return
         if self._segment is None:
             self._number += 1
@@ -64,17 +69,17 @@ class Shelf:
         self._keyframe_bytes += self._size - before - len(tape)
 
     def flush_if_much_waits(self) -> None:
-        if self._unsealed_bytes > min(MEGABYTE, self.bound_bytes // SHARE**2):
+        if self._unsealed_bytes > min(MEGABYTE, self.allowed_bytes // SHARE**2):
             self.flush()
 
     def flush(self, last: bool = False) -> None:
         """Older files go before the newest grows, so the bound holds at every moment. Raises OSError."""
-        if not self._chosen_bytes:
+        if not self._bound_bytes:
             return
         self._fit_to_disk()
         if segment := self._segment:
             self._size, self._unsealed_bytes = segment.seal(), 0
-            full = self._size - min(self._keyframe_bytes, self.bound_bytes // 2) >= self.bound_bytes // SHARE
+            full = self._size - min(self._keyframe_bytes, self.allowed_bytes // 2) >= self.allowed_bytes // SHARE
             if full or last:
                 self._older[segment.path] = segment.seal(finished=True)
                 self._closing.append(segment)
@@ -82,8 +87,8 @@ class Shelf:
                 self.filled += full
         writing = self._writing()
         for path in sorted(self._older.keys() - {segment.path for segment in writing}):
-            if self._size + sum(self._older.values()) > self.bound_bytes:
-                self._remove(path, for_disk=self.bound_bytes < self._chosen_bytes)
+            if self._size + sum(self._older.values()) > self.allowed_bytes:
+                self._remove(path, for_disk=self.allowed_bytes < self._bound_bytes)
         for segment in writing:
             segment.flush()
         self._closing.clear()
@@ -112,10 +117,10 @@ class Shelf:
         on_disk = self._older | {segment.path: segment.written_bytes for segment in self._writing()}
         possible_bytes = sum(on_disk.values()) + self._room_bytes()
         if possible_bytes >= _LEAST_BYTES:
-            self.filled += not self.bound_bytes  # it begins anew
-            self.bound_bytes = min(self._chosen_bytes, possible_bytes)
-        elif self.bound_bytes:
-            self.bound_bytes = 0
+            self.filled += not self.allowed_bytes  # it begins anew
+            self._possible_bytes = possible_bytes
+        elif self.allowed_bytes:
+            self._possible_bytes = 0
             self._dropped(True)
             while self.remove_oldest():
                 pass
