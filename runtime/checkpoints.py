@@ -309,7 +309,7 @@ class Checkpoints:
         if last is None:
             return f"{text}."
         what = "weights and experience" if keep_experience and last.checkpoint.rows else "weights"
-        return f"{text}. The {what} that the run had reached are kept, as --checkpoint {_seconds(last.world_seconds)}."
+        return f"{text}. The {what} that the run had reached are kept, as --checkpoint {_seconds(last.world_seconds)}s."
 
     def restore(self, most_rows: int = sys.maxsize) -> Saved | None:
         """The newest checkpoint with the newest of its replay.
@@ -455,8 +455,9 @@ class Checkpoints:
         return [*self.history.set_aside, *([last.entry] if last else []), *self.history.entries]
 
     def _offer(self, last: Kept | None) -> str:
-        times = dict.fromkeys(map(_seconds, sorted(entry.world_seconds for entry in self._choices(last))))
-        return f"Give --checkpoint one of the world times that are kept, in seconds: {', '.join(times)}."
+        times_s = sorted(entry.world_seconds for entry in self._choices(last))
+        times = dict.fromkeys(f"{_seconds(seconds)}s" for seconds in times_s)
+        return f"Give --checkpoint one of the world times that are kept: {', '.join(times)}."
 
     def _read_older(self, entry: Entry, last: Kept | None) -> Kept:
         """With those of its replay blocks that the run has not overwritten since."""

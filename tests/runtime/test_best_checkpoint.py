@@ -186,7 +186,7 @@ def test_a_choice_that_cannot_be_met_says_what_is_kept(tmp_path):
     with Run(tmp_path) as run:
         run.play([1, 2, 3])
     for choice in ("best", 500, -1, float("nan")):
-        with pytest.raises(BadInput, match="kept, in seconds: 10, 20, 30"):
+        with pytest.raises(BadInput, match="kept: 10s, 20s, 30s"):
             opened(tmp_path, choice)
     with pytest.raises(BadInput, match="no best checkpoint"):
         opened(RELEASED / "0.2.0" / "wall", "best")
@@ -215,7 +215,7 @@ def test_going_back_restores_the_replay_of_then_and_sets_the_rest_aside(tmp_path
     with Run(tmp_path, resume=True, checkpoint="best") as run:
         saved = run.store.checkpoints.restore()
         assert (saved.weights["made"], saved.state["adam"], run.seconds) == (60, -60, 300)
-        assert run.store.below_best() is None and "--checkpoint 300" in run.store.tally.notices[-1]
+        assert run.store.below_best() is None and "--checkpoint 300s" in run.store.tally.notices[-1]
         assert contents(tmp_path) == before
         run.flush()
         assert made(tmp_path, "last") == 60
