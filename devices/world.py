@@ -346,10 +346,10 @@ class World:
 
     def _clipped(self, action: Any, device_action: Any) -> Action:
         """A command as the device got it, in the agent's form."""
-        if type(action) is int or action.tobytes() == device_action.tobytes():
-            return action
-        # Clipped anew, since a device may change the array that it is given.
-        clipped: Action = self._actions.for_device(action).astype(np.float32).ravel()
+        clipped: Action = action
+        if type(action) is not int and action.tobytes() != device_action.tobytes():
+            # Clipped anew, since a device may change the array that it is given.
+            clipped = self._actions.for_device(action).astype(np.float32).ravel()
         return clipped
 
     def _watch_expiry(self, now: Nanos) -> None:

@@ -33,6 +33,7 @@ from midstride.usercode import load
 from midstride.worlds.custom import CustomWorldSettings
 
 _GRACE_S = 1.0  # for a living world to halt the device itself
+_SAME_START_S = 2.0
 _RETRYING_S, _LONGEST_S = 2.0, 15
 _NOT_HALTED = "The device could not be halted, so torque may still be on. Cut its power."
 
@@ -44,13 +45,26 @@ class Claim:
     path: Path
 
     def take(self) -> None:
-        self._write({"pid": os.getpid()})
+        self._write({"pid": os.getpid(), "started_s": psutil.Process().create_time()})
+
+    def abandon(self) -> None:
+        """This process lives on, but has let go of the device without halting it."""
+        self._write({})
 
     def release(self, power: str | None) -> None:
-        self._write({"power": power})
+        self._write({"released": True, "power": power})
 
-    def holder(self) -> int | None:
-        return self._read().get("pid")
+    def released(self) -> bool:
+        """False also if the file is lost, since a needless halt does no harm."""
+        return bool(self._read().get("released"))
+
+    def holder(self) -> psutil.Process | None:
+        contents = self._read()
+        with suppress(KeyError, psutil.NoSuchProcess):
+            process = psutil.Process(contents["pid"])
+            if abs(process.create_time() - contents["started_s"]) < _SAME_START_S:  # or the pid has been reused
+                return process
+        return None
 
     def power(self) -> str | None:
         """What the device said of its torque when it was last halted and closed."""
@@ -102,6 +116,7 @@ def device_janitor(world: WorldSettings, tell_power: Callable[[str | None], None
     with files.scratch_folder() as folder:
         (folder / "world").write_bytes(settings)
         claim = Claim(folder / "claim")
+        claim.release(None)
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
         command = [sys.executable, "-P", "-m", __name__, str(folder), str(os.getpid())]
         with subprocess.Popen(
@@ -110,11 +125,13 @@ def device_janitor(world: WorldSettings, tell_power: Callable[[str | None], None
             try:
                 yield claim
             finally:
-                if claim.holder():
+                if claim.holder() == psutil.Process():
+                    claim.abandon()
+                if not claim.released():
                     with suppress(subprocess.TimeoutExpired):
                         janitor.communicate(b"\n", _LONGEST_S)
                 janitor.kill()
-                tell_power(_NOT_HALTED if claim.holder() else claim.power())
+                tell_power(claim.power() if claim.released() else _NOT_HALTED)
 
 
 def _watch(folder: Path, starter_pid: int) -> None:
@@ -130,21 +147,20 @@ def _watch(folder: Path, starter_pid: int) -> None:
     killed = not (select([sys.stdin], [], [], 0)[0] and os.read(0, 1))
     signal.alarm(_LONGEST_S)
     _end_holder(claim)
-    power = _halt(world) if claim.holder() else claim.power()
+    power = claim.power() if claim.released() else _halt(world)
     claim.release(power)
     if killed and power:
         with suppress(OSError):
             print(f"The run was killed. {power}", file=sys.stderr, flush=True)
+    files.sweep_scratch()
 
 
 def _end_holder(claim: Claim) -> None:
     """Return once the world has signed off, or its process is gone and so has let go of the port."""
     deadline_s = time.monotonic() + _GRACE_S
+    holder = claim.holder()
     with suppress(psutil.NoSuchProcess):
-        if (pid := claim.holder()) is None:
-            return
-        holder = psutil.Process(pid)
-        while claim.holder() and alive(holder):
+        while holder and alive(holder) and not claim.released():
             if time.monotonic() > deadline_s:
                 holder.kill()
             time.sleep(0.005)

@@ -51,6 +51,8 @@ def summarise(
         "reaction_us": reaction_us,
         "link_delay_us": links,
         "weights_sha256": store.checkpoints.weights_sha256,
+        "best": store.best(),
+        "below_best": store.below_best(),
         "weights_age_s": weights_age_s,
         "waiting": learner.get("waiting") or None,
         "halted": world.get("halted") or None,

@@ -132,6 +132,9 @@ class View:
             if drive.over or (self._looked_s - self._printed_s >= _PLAIN_EVERY_S and summary["steps"]):
                 self._printed_s = self._looked_s
                 self._say(" | ".join(f"{label} {value}" for label, value in self._facts(drive, summary)))
+        if drive.over and summary["below_best"]:
+            self._stop_panel()
+            self._say(summary["below_best"])
         if drive.over and summary["status"] != "failed":
             where = (
                 f" Results and report.html are in {drive.store.folder}"

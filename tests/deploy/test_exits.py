@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
+import toys
 from processes import MIDSTRIDE, WITH_TOYS, wait_for
 
 from midstride import prompts
@@ -199,7 +200,7 @@ def test_an_environment_halts_when_its_caller_is_suspended_or_both_are_killed(tm
 )
 def test_the_first_question_takes_nothing_typed_before_it(early, answer, confirmed, monkeypatch):
     ours, theirs = pty.openpty()
-    with open(ours, "wb", buffering=0) as keys, open(theirs) as terminal:
+    with os.fdopen(ours, "wb", buffering=0) as keys, os.fdopen(theirs) as terminal:
         keys.write(early.encode())
         monkeypatch.setattr(sys, "stdin", terminal)
         monkeypatch.setattr(prompts, "print", lambda *_, **__: keys.write(answer.encode()), raising=False)
@@ -224,3 +225,11 @@ def test_a_spinning_real_time_worker_keeps_giving_its_core_to_the_kernel():
     if "PermissionError" in done.stderr:
         pytest.skip("needs real-time priority")
     assert int(done.stdout) >= 4  # one sleep for each 25 ms, give or take the kernel's tick
+
+
+@pytest.mark.slow
+def test_a_learner_that_stalls_until_the_end_stores_what_waits_in_its_sockets():
+    stall = {"kind": "freeze", "node": "learner", "at": "500ms", "duration": "4s"}
+    changes = {"faults": [stall], "run.patience": "1min", "world.options.length": 10**6, "world.expiry": "1s"}
+    result = toys.play(changes, clock="wall", period="1ms", duration=3)
+    assert result.weights["seen"] == result.summary["samples"] == result.summary["counts"]["transitions_sent"] > 300

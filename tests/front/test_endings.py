@@ -10,6 +10,7 @@ from toys import MS, Counter, play
 import midstride
 from midstride import DeviceFault, RunFailed
 from midstride.devices.world import Rules, World
+from midstride.diagnosis import diagnose
 from midstride.runtime.alone import alone
 from midstride.runtime.messages import Beat, Notice, Observation, Orders
 from midstride.runtime.node import DRIVER, Placed, Plan
@@ -205,3 +206,11 @@ def test_an_ending_run_tends_the_device_for_as_long_as_it_needs_up_to_ten_second
     bench.order(then_ms=40)
     assert bench.world.gauges()["done"]
     assert (Notice("Torque is cut.") in bench.heard) == (hot_ms == waits_ms)
+
+
+@pytest.mark.parametrize(("starved_ms", "words"), [(1900, "starved of CPU time"), (0, "one of its calls is slow")])
+def test_a_learner_that_takes_nothing_is_not_said_to_get_nothing(starved_ms, words):
+    before = {"halted": None, "world_seconds": 0, "samples": 0, "counts": {}}
+    counts = dict.fromkeys(("steps", "scheduled", "on_time", "transitions_sent"), 200)
+    counts |= {"world_ns": 2000 * MS, "learner_starved_ns": starved_ms * MS}
+    assert words in diagnose(before | {"world_seconds": 2, "counts": counts}, before, [], 0.01)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from chaos import MS
 
-from midstride import wiring
+from midstride import RunFailed, wiring
 from midstride.actors.perception import Perceiver
 from midstride.devices.spaces import Actions
 from midstride.devices.world import _ACTING, World
@@ -59,7 +59,10 @@ def schedule(seed):
 
 def broken_invariants(seed):
     faults, changes, device = schedule(seed)
-    trace = chaos.play(faults, changes, (FAULTS_MS + CALM_MS) / 1000, **device)
+    try:
+        trace = chaos.play(faults, changes, (FAULTS_MS + CALM_MS) / 1000, **device)
+    except RunFailed as failure:
+        return {"recovery": failure}
     require, result, host, commands = trace.require, trace.result, trace.host, trace.commands()
 
     require("queue", host.most_queued <= chaos.QUEUE_LENGTH and host.most_events < 3000, host.most_queued)
