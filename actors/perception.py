@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -14,6 +14,9 @@ from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.errors import BadInput
 from midstride.runtime.messages import Command, Observation, State, build
 from midstride.runtime.node import Context, Handler
+
+if TYPE_CHECKING:
+    from midstride.actors.tiles import TileCoder
 
 MAX_STATE_SIZE = 2**20
 MAX_TABLE_ROWS = 2**22
@@ -68,9 +71,16 @@ class Perception:
     with the safe action.
     """
 
+    wild = False
+    """Whether the last reading was far beyond the tiles' range, or outside its discrete space."""
+    _tiles: "TileCoder | None" = None
+    _discrete: list[tuple[int, int]] | None = None
+
     def __init__(self, recipe: Recipe, observations: Space[Any], actions: "Box | Discrete[Any]", safe: Action) -> None:
         self._recipe, self._observations, self._safe = recipe, observations, safe
         counts = None if recipe.function else _counts(observations)
+        if not isinstance(observations, Discrete):  # the world has checked that
+            self._discrete = counts
         acts = recipe.actions + recipe.applied
         self._table = bool(
             recipe.features
@@ -113,14 +123,20 @@ class Perception:
             vector[start : start + width] = self._action(action)
 
     def perceive(self, observation: Any, applied: Action, age_s: float) -> Array | None:
-        """A new array, or None if the user's function gave something non-finite."""
+        """A new array, or None if the reading is outside its discrete space or the user's function gave NaN."""
+        if self._discrete:
+            parts = zip(_numbers(observation), self._discrete, strict=True)
+            self.wild = any(not first <= number < first + count for number, (first, count) in parts)
+            if self.wild:
+                return None
         seen, recipe = self._flatten(observation), self._recipe
         if len(seen) != self._seen:
             raise BadInput(f"perception.function gave {len(seen)} values after {self._seen}. It must keep one length.")
         if not self._table and not finite(seen):
+            self.wild = False
             return None
         if self._plain:
-            return self._encode(seen) if self._encode else seen
+            return self._features(self._encode, seen) if self._encode else seen
         vector, width = self._vector, self._seen
         if self._fresh:
             self._fresh = False
@@ -133,7 +149,13 @@ class Perception:
             vector[self._applied_at : self._applied_at + self._act] = self._action(applied)
         if recipe.age_limit_s is not None:
             vector[-1] = age_s
-        return self._encode(vector) if self._encode else vector.copy()
+        return self._features(self._encode, vector) if self._encode else vector.copy()
+
+    def _features(self, encode: Callable[[Any], Array], vector: Array) -> Array:
+        active = encode(vector)
+        if self._tiles:
+            self.wild = 0 <= self._tiles.first_wild < self._seen
+        return active
 
     def _action(self, action: Action) -> Any:
         return action if self._one_hot is None else self._one_hot[action]
@@ -190,7 +212,7 @@ class Perception:
                 [*range(observed, observed + seen), *range(acted_at, acted_at + act * (lag < recipe.actions))]
             )
         groups[0] += range(self._applied_at, self.size)
-        self._encode = coder = TileCoder(bounds[0], bounds[1], groups, recipe.tilings or 10, recipe.tiles)
+        self._encode = self._tiles = coder = TileCoder(bounds[0], bounds[1], groups, recipe.tilings or 10, recipe.tiles)
         self.size, self.features = coder.active, coder.features
 
 
@@ -230,8 +252,11 @@ class Perceiver:
             return
         self._context.spend(self._cost_ns)
         state = self._perception.perceive(value, applied, (tick_ns - read_ns) / SECOND if tick_ns > read_ns else 0.0)
-        if state is None:
+        if self._perception.wild:
+            self._context.counts["wild_readings"] += 1
+        elif state is None:
             self._context.counts["states_not_finite"] += 1
+        if state is None:
             if ending:  # the ending must still be answered, but nothing may be learned from it
                 self._context.send(State(episode, tick_ns, read_ns, reward_total, ending, -1, greedy, np.empty(0)))
             return

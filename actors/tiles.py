@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from midstride.actors.compiled import kernel
+from midstride.actors.reading_bounds import margin
 from midstride.runtime.arrays import Array
 from midstride.runtime.errors import BadInput
 
@@ -13,7 +14,10 @@ _HASHED_CELLS = 2**15
 
 
 @kernel
-def _encode(vector: Array, groups: Array, low: Array, scale: Array, tilings: int, tiles: int, cells: int) -> Array:
+def _encode(
+    vector: Array, groups: Array, low: Array, scale: Array, tilings: int, tiles: int, cells: int
+) -> tuple[Array, int]:
+    """The active features, and the index of the first wild value, or -1."""
     active = np.empty(len(groups) * tilings + 1, np.int32)
     for group in range(len(groups)):
         for tiling in range(tilings):
@@ -27,7 +31,11 @@ def _encode(vector: Array, groups: Array, low: Array, scale: Array, tilings: int
             slot = group * tilings + tiling
             active[slot] = slot * cells + (cell if cells != _HASHED_CELLS else (cell * 2654435761 >> 13) % cells)
     active[-1] = len(groups) * tilings * cells
-    return active
+    for index in range(len(vector)):
+        offset, width = vector[index] - low[index], (tiles - 1) / scale[index]
+        if max(-offset, offset - width) > margin(width):
+            return active, index
+    return active, -1
 
 
 class TileCoder:
@@ -35,6 +43,9 @@ class TileCoder:
 
     A grid with too many cells to list is hashed.
     """
+
+    first_wild = -1
+    """The index of the first value in the last vector that was far beyond its range, or -1."""
 
     def __init__(self, low: Array, high: Array, groups: Sequence[Sequence[int]], tilings: int, tiles: int) -> None:
         width = max(map(len, groups))
@@ -52,5 +63,7 @@ class TileCoder:
         self._tilings, self._tiles = tilings, tiles
 
     def __call__(self, vector: Array) -> Array:
-        active: Array = _encode(vector, self._groups, self._low, self._scale, self._tilings, self._tiles, self._cells)
+        active, self.first_wild = _encode(
+            vector, self._groups, self._low, self._scale, self._tilings, self._tiles, self._cells
+        )
         return active

@@ -18,6 +18,8 @@ from numpy.random import Generator
 from midstride.actors.compiled import kernel
 from midstride.actors.linear import ActionScale, row_sums
 from midstride.learners.exploration import Boredom
+from midstride.learners.screen import UNSCREENED, Screen
+from midstride.learners.tables import reset, restore_screen
 from midstride.learners.timing import Timing
 from midstride.learners.traces import FIRST, STRENGTH, add, cut, decay, empty_traces, patch, row_set
 from midstride.runtime.arrays import Array, Arrays, Weights
@@ -105,6 +107,7 @@ class ActorCritic:
     """
 
     train_s = 8e-6
+    _screen = UNSCREENED
 
     def __init__(
         self, w: Array, scale: ActionScale, timing: Timing, step_sizes: tuple[float, float, float], boredom: Boredom
@@ -122,8 +125,18 @@ class ActorCritic:
         self._now_s, self._began = 0.0, 0
         self._drawn = np.ones(2)
         self._sigmas: deque[float] = deque(maxlen=_KEPT_SIGMAS)
+        self._initial_row = w[0].copy()
+        self._screen = Screen(self._forget)
 
     def observe(self, step: Transition) -> None:
+        for sound in self._screen.admit(step):
+            self._learn(sound)
+
+    def _forget(self) -> None:
+        reset(self._w, self._initial_row, self._changed)
+        self._statistics[[_RATE, _SQUARE, _SEEN]] = 0
+
+    def _learn(self, step: Transition) -> None:
         if not step.follows:
             cut(self._live, self._changed)
             self._unfed.clear()
@@ -163,7 +176,8 @@ class ActorCritic:
         return False
 
     def gauges(self) -> dict[str, float]:
-        return {"sigma": self._drawn[-2]} if len(self._drawn) > 2 else {}
+        sigma = {"sigma": self._drawn[-2]} if len(self._drawn) > 2 else {}
+        return sigma | self._screen.gauges()
 
     def weights(self) -> Weights:
         return {"w": self._w, "_updates": np.array([self.updates])}
@@ -174,10 +188,12 @@ class ActorCritic:
 
     def save(self) -> Arrays:
         counts = {"updates": np.array([self.updates, self._began]), "visits": self._boredom.visits}
-        return {"w": self._w, "statistics": self._statistics, "sigmas": np.array(self._sigmas), **counts}
+        own = {"w": self._w, "statistics": self._statistics, "sigmas": np.array(self._sigmas)}
+        return own | counts | self._screen.save()
 
     def restore(self, saved: Arrays) -> None:
         self._w[:], self._statistics[:] = saved["w"], saved["statistics"]
+        restore_screen(self._screen, saved, self._w[:, 0], self._initial_row[0])
         self._boredom.restore(saved["visits"])
         self.updates, self._began = saved["updates"].tolist()
         self._sigmas.extend(saved["sigmas"].tolist())

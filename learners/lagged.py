@@ -29,6 +29,11 @@ class LaggedMemory(Memory):
     def gather(self, batch: Batch) -> None:
         super().gather(batch)
         _gather_seen(self.replay.table, self.statistics.normaliser, batch.spans, batch.seen, batch.next_seen)
+        if not self._normalises:  # a sound step's action may come from an older, wild state, and nothing has clipped it
+            bounds = self.screen.readings
+            for seen in (batch.seen, batch.next_seen):
+                states = seen.reshape(-1, len(bounds.least))
+                np.clip(states, bounds.least, bounds.most, out=states)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Every-visit Monte Carlo control: on-policy, or off-policy with ordinary or weighted importance sampling."""
 
+from itertools import takewhile
 from math import exp
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.random import Generator
 from midstride.actors.compiled import kernel
 from midstride.actors.linear import row_sums
 from midstride.learners.exploration import Schedule, expected_value, target_probability
+from midstride.learners.screen import UNSCREENED, Screen
+from midstride.learners.tables import reset, restore_screen
 from midstride.learners.timing import Timing
 from midstride.learners.traces import add, drain, row_set
 from midstride.runtime.arrays import Array, Arrays, Weights
@@ -61,6 +64,7 @@ class MonteCarlo:
     """
 
     train_s = 1e-6
+    _screen = UNSCREENED
 
     def __init__(
         self,
@@ -81,18 +85,30 @@ class MonteCarlo:
         self._totals, self._changed = np.zeros(q.shape), row_set(len(q))
         self._longest = min(_MOST_STEPS, _MOST_HORIZONS * timing.horizon_s / timing.period_s)
         self._episode: list[Transition] = []
+        self._initial_row = q[0].copy()
+        self._screen = Screen(self._forget)
 
     @property
     def waiting(self) -> str:
         return "" if self.updates else "Monte Carlo learns when an episode ends"
 
     def observe(self, step: Transition) -> None:
+        for sound in self._screen.admit(step):
+            self._collect(sound)
+        self._epsilon.advance(step)
+
+    def _forget(self) -> None:
+        reset(self._q, self._initial_row, self._changed)
+        self._totals[:] = 0
+        limit = self._screen.rewards.limit
+        self._episode = list(takewhile(lambda step: abs(step.reward) <= limit, reversed(self._episode)))[::-1]
+
+    def _collect(self, step: Transition) -> None:
         if self._episode and not step.follows:
             self._learn()
         self._episode.append(step)
         if step.next_choice is None or len(self._episode) >= self._longest:
             self._learn()
-        self._epsilon.advance(step)
 
     def _learn(self) -> None:
         episode, self._episode = self._episode, []
@@ -114,6 +130,9 @@ class MonteCarlo:
     def train(self, rng: Generator) -> bool:
         return False
 
+    def gauges(self) -> dict[str, float]:
+        return self._screen.gauges()
+
     def weights(self) -> Weights:
         return {"q": self._q, "_epsilon": self._epsilon.published}
 
@@ -122,9 +141,11 @@ class MonteCarlo:
         return rows, {"q": self._q.take(rows, 0), "_epsilon": self._epsilon.published}
 
     def save(self) -> Arrays:
-        return {"q": self._q, "totals": self._totals, "progress": np.array([self.updates, self._epsilon.progress])}
+        progress = np.array([self.updates, self._epsilon.progress])
+        return {"q": self._q, "totals": self._totals, "progress": progress, **self._screen.save()}
 
     def restore(self, saved: Arrays) -> None:
         self._q[:], self._totals[:] = saved["q"], saved.get("totals", 1.0)  # a TD agent may have begun the run
+        restore_screen(self._screen, saved, self._q, self._initial_row)
         self.updates = int(saved["progress"][0])
         self._epsilon.seek(float(saved["progress"][1]))

@@ -9,12 +9,22 @@ from midstride.actors.compiled import kernel
 from midstride.actors.network import PARAMETERS, backward, forward, forward_s, initialise, size
 from midstride.learners.optimiser import Trainee, adam, trainee
 from midstride.learners.replay import put
-from midstride.learners.replaying import Memory
+from midstride.learners.replaying import LARGEST_REWARD, Memory
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Transition
 
 REWARDS_PER_UNIT = 10.0
 """The value output counts in this many typical rewards, so that its errors weigh about as much as the policy's."""
+_LARGEST_TARGET = 1e4
+"""In typical rewards from the baseline, beyond what the largest reward in every period would add up to."""
+_LONGEST_HORIZON_PERIODS = 1e4
+
+
+class SearchMemory(Memory):
+    def forget_rewards(self) -> None:
+        """The stored searches valued their leaves by the wild rewards' scale, so they go too."""
+        super().forget_rewards()
+        self.replay.oldest = self.replay.written
 
 
 class Planning:
@@ -38,14 +48,25 @@ class Planning:
         self.update_s = 8e-6 + 3 * forward_s(layout, batch) + size(layout) * 4e-10
 
     def remember(self, step: Transition) -> None:
-        if not self.memory.steps:
+        if not self.memory.steps or abs(self._monotony[0]) > self.memory.screen.rewards.limit:
             self._monotony[:] = step.reward, 1
         if self._monotony[1]:
             self._watch_rewards(step)
-        if (extras := step.choice.extras) is None:
+        extras = step.choice.extras
+        if extras is None or not self._plausible(float(extras[-1])):
             self.memory.add(step, 0)
         else:
             self.memory.add(step._replace(state=extras[: len(step.state)]), extras[len(step.state) :])
+
+    def _plausible(self, value: float) -> bool:
+        """Whether a search's value is one to learn from. The model may have given a wild reward, which is counted."""
+        memory = self.memory
+        periods = min(memory.horizon_s / self._period_s, _LONGEST_HORIZON_PERIODS)
+        error = abs(value - memory.baseline)
+        if error * memory.reward_scale <= _LARGEST_TARGET + LARGEST_REWARD * periods:
+            return True
+        memory.screen.wild_rewards += error > memory.screen.rewards.limit
+        return False
 
     def _watch_rewards(self, step: Transition) -> None:
         first = self._monotony[0]

@@ -13,6 +13,8 @@ from numpy.random import Generator
 from midstride.actors.compiled import kernel
 from midstride.actors.linear import row_sums
 from midstride.learners.exploration import Boredom, Schedule, expected_value, target_probability
+from midstride.learners.screen import UNSCREENED, Screen
+from midstride.learners.tables import reset, restore_screen
 from midstride.learners.timing import Timing
 from midstride.learners.traces import AGE, FIRST, STRENGTH, add, cut, decay, empty_traces, patch, row_set
 from midstride.runtime.arrays import Array, Arrays, Weights
@@ -66,6 +68,7 @@ class TemporalDifference:
     """
 
     train_s = 5e-6
+    _screen = UNSCREENED
 
     def __init__(
         self,
@@ -86,8 +89,18 @@ class TemporalDifference:
         self._sampled = sampled
         self._target_epsilon = target_epsilon
         self._traces, self._live, self._changed = empty_traces(len(q), 1), row_set(len(q)), row_set(len(q))
+        self._initial_row = q[0].copy()
+        self._screen = Screen(self._forget)
 
     def observe(self, step: Transition) -> None:
+        for sound in self._screen.admit(step):
+            self._learn(sound)
+        self._epsilon.advance(step)
+
+    def _forget(self) -> None:
+        reset(self._q, self._initial_row, self._changed)
+
+    def _learn(self, step: Transition) -> None:
         if not step.follows:
             cut(self._live, self._changed)
         elapsed_s, discount, fade = self._timing.decays(step)
@@ -111,11 +124,13 @@ class TemporalDifference:
             elapsed_s,
             self._timing.delay_s,
         )
-        self._epsilon.advance(step)
         self.updates += 1
 
     def train(self, rng: Generator) -> bool:
         return False
+
+    def gauges(self) -> dict[str, float]:
+        return self._screen.gauges()
 
     def weights(self) -> Weights:
         return {"q": self._q, "_epsilon": self._epsilon.published}
@@ -126,10 +141,11 @@ class TemporalDifference:
 
     def save(self) -> Arrays:
         progress = np.array([self.updates, self._epsilon.progress])
-        return {"q": self._q, "visits": self._boredom.visits, "progress": progress}
+        return {"q": self._q, "visits": self._boredom.visits, "progress": progress, **self._screen.save()}
 
     def restore(self, saved: Arrays) -> None:
         self._q[:] = saved["q"]
+        restore_screen(self._screen, saved, self._q, self._initial_row)
         self._boredom.restore(saved.get("visits", np.empty(0)))  # Monte Carlo may have begun the run
         self.updates = int(saved["progress"][0])
         self._epsilon.seek(float(saved["progress"][1]))

@@ -7,7 +7,8 @@ from midstride.actors.compiled import kernel
 from midstride.actors.linear import row_sums
 from midstride.actors.policy import Problem
 from midstride.learners.exploration import Schedule
-from midstride.learners.tables import action_values, zeros
+from midstride.learners.screen import UNSCREENED, Screen
+from midstride.learners.tables import action_values, reset, restore_screen, zeros
 from midstride.learners.timing import Timing
 from midstride.learners.traces import add, drain, row_set
 from midstride.runtime.arrays import Array, Arrays, Weights
@@ -63,6 +64,7 @@ class SkipLearner:
     """Every step updates `q`, and `skip` for every part of the hold that ends with it. Both bootstrap from `q`."""
 
     train_s = 4e-6
+    _screen = UNSCREENED
 
     def __init__(self, problem: Problem, max_hold: int, step_size: float, epsilon: Schedule) -> None:
         self.updates = 0
@@ -74,8 +76,19 @@ class SkipLearner:
         self._changed = row_set(len(self._q))
         self._starts, self._segments = np.zeros((max_hold, problem.state_size), np.int32), np.zeros((max_hold, 3))
         self._count = 0
+        self._screen = Screen(self._forget)
 
     def observe(self, step: Transition) -> None:
+        for sound in self._screen.admit(step):
+            self._learn(sound)
+        self._epsilon.advance(step)
+
+    def _forget(self) -> None:
+        for table in (self._q, self._skip):
+            reset(table, np.zeros(1), self._changed)
+        self._count = 0
+
+    def _learn(self, step: Transition) -> None:
         if not (step.follows and step.choice.held) or self._count == len(self._starts):
             self._count = 0
         elapsed_s, discount, _ = self._timing.decays(step)
@@ -96,11 +109,13 @@ class SkipLearner:
             self._step_size,
         )
         self._count += 1
-        self._epsilon.advance(step)
         self.updates += 1
 
     def train(self, rng: Generator) -> bool:
         return False
+
+    def gauges(self) -> dict[str, float]:
+        return self._screen.gauges()
 
     def weights(self) -> Weights:
         return {"q": self._q, "skip": self._skip, "_epsilon": self._epsilon.published}
@@ -110,9 +125,11 @@ class SkipLearner:
         return rows, {"q": self._q.take(rows, 0), "skip": self._skip.take(rows, 0), "_epsilon": self._epsilon.published}
 
     def save(self) -> Arrays:
-        return {"q": self._q, "skip": self._skip, "progress": np.array([self.updates, self._epsilon.progress])}
+        progress = np.array([self.updates, self._epsilon.progress])
+        return {"q": self._q, "skip": self._skip, "progress": progress, **self._screen.save()}
 
     def restore(self, saved: Arrays) -> None:
         self._q[:], self._skip[:] = saved["q"], saved["skip"]
+        restore_screen(self._screen, saved, self._q, np.zeros(1))
         self.updates = int(saved["progress"][0])
         self._epsilon.seek(float(saved["progress"][1]))

@@ -28,6 +28,10 @@ def tile_ranges(
         close_device(device)
     if not len(seen) or not len(seen := seen[np.isfinite(seen).all(1)]):
         return {}
+    from midstride.actors.reading_bounds import sound_rows  # numba takes long to import
+
+    if (sound := sound_rows(seen)).any():
+        seen = seen[sound]
     least, most = seen.min(0), seen.max(0)
     margin = np.where(most > least, _MARGIN * (most - least), np.maximum(np.abs(most), 1))
     low, high = least - margin, most + margin

@@ -23,6 +23,7 @@ from midstride.worlds.gym import GymSettings
 if TYPE_CHECKING:
     from midstride.actors.mcts import Schedule
     from midstride.actors.model import Model
+    from midstride.learners.replaying import Memory
 
 THINKING_SHARE = 0.75
 """Of the time that a command has to be on time. The rest is for the links, and for the machine's jitter."""
@@ -80,6 +81,11 @@ class MctsSettings(NetworkSettings):
     batch: int = Field(32, ge=1, le=16_384)
     updates_per_step: float = Field(1, ge=0, le=1000)
     replay_size: int | None = Field(500, ge=1)
+
+    def memory_kind(self) -> "type[Memory]":
+        from midstride.learners.planning import SearchMemory
+
+        return SearchMemory
 
     def build(self, problem: Problem, rng: Generator) -> Agent:
         from midstride.actors.mcts import MctsPolicy

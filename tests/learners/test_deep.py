@@ -128,6 +128,16 @@ def test_updates_wait_for_the_warmup_and_do_not_pile_up():
     assert all(np.isfinite(array).all() for array in learner.save().values())
 
 
+def test_a_learner_restored_without_its_replay_warms_up_again():
+    trained, restored = (build(DqnSettings(**SMALL), THREE) for _ in range(2))
+    slide(trained, THREE, 40)
+    restored.learner.restore(snapshot(trained.learner.save()))
+    slide(restored, THREE, 19)
+    assert (restored.learner.updates, "19 of 20" in restored.learner.waiting) == (trained.learner.updates, True)
+    slide(restored, THREE, 1)
+    assert restored.learner.updates == trained.learner.updates + 4
+
+
 def test_a_fraction_of_an_update_for_each_step():
     agent = build(DqnSettings(updates_per_step=0.25, warmup=0), THREE)
     slide(agent, THREE, 100)
