@@ -24,6 +24,8 @@ import psutil
 from midstride.deploy.local import alive
 from midstride.devices.device import close_device
 from midstride.devices.world import power_of
+from midstride.imports import pin
+from midstride.project import find_project
 from midstride.runtime import files
 from midstride.runtime.errors import BadInput, explain
 from midstride.runtime.node import Context, Handler, Inheritance, Node, Plan
@@ -138,6 +140,7 @@ def _watch(folder: Path, starter_pid: int) -> None:
     """The janitor's own process. It imports all that it needs first, so that the halt comes promptly."""
     module, name, table = unpack((folder / "world").read_bytes())
     world: WorldSettings = getattr(import_module(module), name).model_validate(table)
+    pin(find_project({"world": table}, Path.cwd()))  # the user may be editing the files by the time of a kill
     if isinstance(world, CustomWorldSettings):
         load(world.kind)
     claim = Claim(folder / "claim")

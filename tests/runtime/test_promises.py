@@ -9,6 +9,7 @@ from chaos import MS, fault
 
 import midstride
 from midstride import RunFailed
+from midstride.folders import trained
 from midstride.runtime.store import read_episodes
 from midstride.runtime.supervisor import CRASH_LOOP
 
@@ -151,7 +152,7 @@ def test_a_crash_loop_ends_the_run_with_its_cause_a_halted_device_and_a_checkpoi
     with pytest.raises(RunFailed, match=f"The actor failed {CRASH_LOOP} times in a row. It last died"):
         chaos.play(kills, duration=60, out=tmp_path)
     assert chaos.trace.calls[-1][2] == "halt"
-    assert midstride.eval(tmp_path, steps=5, quiet=True).weights["seen"] == chaos.trace.learner.seen
+    assert trained(tmp_path, pytest.fail).weights["seen"] == chaos.trace.learner.seen
 
 
 def test_deaths_far_apart_are_no_crash_loop():
