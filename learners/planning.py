@@ -35,6 +35,8 @@ class Planning:
     to unusual states: ordinary ones lose up to `curiosity` steps' cost.
     """
 
+    _last_plausible = True
+
     def __init__(
         self, memory: Memory, layout: Array, rng: Generator, *,
         period_s: float, batch: int, step_size: float, exploration: float, exploration_steps: int, curiosity: float,
@@ -63,10 +65,12 @@ class Planning:
         memory = self.memory
         periods = min(memory.horizon_s / self._period_s, _LONGEST_HORIZON_PERIODS)
         error = abs(value - memory.baseline)
-        if error * memory.reward_scale <= _LARGEST_TARGET + LARGEST_REWARD * periods:
-            return True
-        memory.screen.wild_rewards += error > memory.screen.rewards.limit
-        return False
+        plausible = error * memory.reward_scale <= _LARGEST_TARGET + LARGEST_REWARD * periods
+        # One wild value lingers in the kept subtree, as does one that has just emptied replay. It counts once.
+        if not plausible and self._last_plausible and len(memory.replay):
+            memory.screen.wild_rewards += error > memory.screen.rewards.limit
+        self._last_plausible = plausible
+        return plausible
 
     def _watch_rewards(self, step: Transition) -> None:
         first = self._monotony[0]

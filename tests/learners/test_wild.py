@@ -244,7 +244,8 @@ def test_prizes_do_not_open_the_way_for_a_wild_reward():
 
 def test_a_search_that_met_a_wild_reward_in_its_model_is_not_learned():
     steps = list(deep_steps("mcts", *ordinary()))
-    steps[100].choice.extras[-1], steps[110].choice.extras[-1] = 1e30, 1000
+    for number, value in [(100, 1e30), (101, 1e29), (110, 1000)]:
+        steps[number].choice.extras[-1] = value
     learner = fed(deep("mcts"), steps)
     assert (learner.gauges()["wild_rewards"], learner.replay.rows(0, 200)["action"].max()) == (1, 1000)
 
