@@ -4,10 +4,10 @@ import math
 
 from numpy.random import Generator
 
-from midstride.actors.compiled import inner, kernel
-from midstride.actors.network import forward, forward_s, new_tape
-from midstride.actors.normaliser import normalise
-from midstride.actors.simd import Pointer, at
+from midstride.actors.nets.compiled import inner, kernel
+from midstride.actors.nets.network import forward, forward_s, new_tape
+from midstride.actors.nets.simd import Pointer, at
+from midstride.actors.perception.normaliser import normalise
 from midstride.runtime.arrays import Array, Weights
 from midstride.runtime.experience import Choice
 

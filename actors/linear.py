@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.random import Generator
 
-from midstride.actors.compiled import kernel
+from midstride.actors.nets.compiled import kernel
 from midstride.runtime.arrays import Array, Weights
 from midstride.runtime.experience import Choice
 

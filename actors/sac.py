@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.random import Generator
 
-from midstride.actors.compiled import inner, kernel
-from midstride.actors.network import forward, forward_s, new_tape
-from midstride.actors.normaliser import normalise
-from midstride.actors.simd import at
+from midstride.actors.nets.compiled import inner, kernel
+from midstride.actors.nets.network import forward, forward_s, new_tape
+from midstride.actors.nets.simd import at
+from midstride.actors.perception.normaliser import normalise
 from midstride.runtime.arrays import Action, Array, Weights
 from midstride.runtime.experience import Choice
 

@@ -13,16 +13,16 @@ from pathlib import Path
 
 import numpy as np
 
-from midstride.learners.replay import Replay
-from midstride.runtime.checkpoints import Checkpoints
+from midstride.learners.deep.replay import ReplayBuffer
 from midstride.runtime.messages import Checkpoint
+from midstride.runtime.storage.checkpoints import Checkpoints
 
 STATE = {"all": np.zeros(55_000, np.float32)}  # the size of the default SAC's
 NEW_ROWS = 200  # two seconds at 100 Hz
 
 
 def measure(folder, state_size, capacity):
-    replay, checkpoints = Replay(state_size, 1, capacity), Checkpoints(folder, print)
+    replay, checkpoints = ReplayBuffer(state_size, 1, capacity), Checkpoints(folder, print)
 
     def save_ms(rows):
         replay.written += rows

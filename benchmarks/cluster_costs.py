@@ -9,10 +9,10 @@ from select import select
 import numpy as np
 
 from midstride.runtime.experience import Choice, Transition
-from midstride.runtime.files import scratch_folder
-from midstride.runtime.frames import Codec
-from midstride.runtime.links import Links, Remote, new_keys
 from midstride.runtime.messages import TOPICS, Publication
+from midstride.runtime.storage.files import scratch_folder
+from midstride.runtime.transport.codec import Codec
+from midstride.runtime.transport.sockets import Links, Remote, new_keys
 
 
 def cost(message, encrypted, repeats):

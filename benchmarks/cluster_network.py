@@ -16,10 +16,10 @@ from pathlib import Path
 from learning import PENDULUM_EPISODES, passed_after
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import hosts
-from processes import MIDSTRIDE, wait_for
+from midstride.runtime.storage.store import EPISODES, read_episodes
 
-from midstride.runtime.store import EPISODES, read_episodes
+from support import hosts
+from support.processes import MIDSTRIDE, wait_for
 
 # A trainer has cores of its own. Here it can at least keep off the robot's control core.
 OFF_THE_CONTROL_CORE = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:-1]))]

@@ -13,11 +13,11 @@ import swiftsarsa
 from gymnasium.spaces import Discrete
 
 from midstride.actors.linear import epsilon_greedy
-from midstride.actors.perception import Perception, Recipe
+from midstride.actors.perception.history import Perception, PerceptionConfig
 from midstride.actors.policy import Problem
-from midstride.agents.linear import ActorCriticSettings, TdSettings
-from midstride.devices.critterbot import Critterbot
-from midstride.learners.traces import CUTOFF
+from midstride.config.agents.linear import ActorCriticSettings, TdSettings
+from midstride.devices.sim.critterbot import Critterbot
+from midstride.learners.linear.traces import CUTOFF
 from midstride.runtime.experience import Transition
 
 STEPS, ROUNDS, GAMMA, LAMBDA, ACTIONS = 5000, 7, 0.99, 0.7, 3
@@ -27,7 +27,7 @@ rng = np.random.default_rng(0)
 def record():
     robot, safe = Critterbot(), np.zeros(1, np.float32)
     perception = Perception(
-        Recipe(history=5, actions=5, features=True), robot.observation_space, robot.action_space, safe
+        PerceptionConfig(history=5, actions=5, features=True), robot.observation_space, robot.action_space, safe
     )
     robot.reset(0, rng)
     steps = []

@@ -96,7 +96,7 @@ def returns(runs):
 
 
 def measure(peers):
-    from midstride.progress import table
+    from midstride.terminal.progress import table
 
     release = turns.call(peers, sb3_version)
     sides = [(KEPT / f"midstride-{source_digest()}", turns.OURS, ours), (KEPT / f"sb3-{release}", peers, sb3)]

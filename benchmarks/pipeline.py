@@ -12,18 +12,18 @@ from types import SimpleNamespace
 import numpy as np
 
 import midstride
-from midstride.actors.layers import PipelinePolicy
-from midstride.actors.network import initialise, mlp
-from midstride.actors.normaliser import Statistics
-from midstride.actors.pipeline import Pipeline
+from midstride.actors.nets.network import initialise, mlp
+from midstride.actors.perception.normaliser import Statistics
+from midstride.actors.pipeline.layers import PipelinePolicy
+from midstride.actors.pipeline.layout import Pipeline
 from midstride.actors.sac import SacPolicy
-from midstride.preparation import set_up
-from midstride.rehearsal import rehearse
-from midstride.runs import launch
+from midstride.config.load import draft
+from midstride.running.dry_run import dry_run
+from midstride.running.launch import launch
+from midstride.running.plan import PlanBuilder
+from midstride.running.prepare import set_up
 from midstride.runtime.durations import nanos
-from midstride.runtime.store import Store
-from midstride.targets import draft
-from midstride.wiring import Wiring
+from midstride.runtime.storage.store import Store
 
 EXPECTED_MS = {"sequential": (30, 30), "parallel": (10, 30), "skip": (10, 10)}
 
@@ -65,8 +65,8 @@ def actions_per_s(options, workers):
     }
     tables["run"]["placement"] |= {f"stage-{number}": worker for number, worker in enumerate(workers, 1)}
     with set_up(draft(tables)) as setup, closing(Store(None)) as store:
-        setup = rehearse(setup, acting=False, learning=False)
-        result = launch(Wiring(setup, evaluating=setup.agent().learner.weights()), store, "wide", quiet=True)
+        setup = dry_run(setup, acting=False, learning=False)
+        result = launch(PlanBuilder(setup, evaluating=setup.agent().learner.weights()), store, "wide", quiet=True)
     # The first episode is left out: the spare process loads these wide layers then, on the stages' core.
     rate, age_ms = result.episodes[-1].decisions / options.seconds, result.summary["reaction_us"]["p50"] / 1e3
     layers = np.round(np.array(setup.layers_s) * 1e3, 2).tolist()

@@ -29,7 +29,7 @@ def rtgym_sb3(rate_hz, seed):
     import rtgym
     from stable_baselines3 import SAC
 
-    from midstride.runtime.cores import claim_cores, take_role
+    from midstride.runtime.clocks.cores import claim_cores, take_role
 
     pendulum, sent_s = gymnasium.make("Pendulum-v1").unwrapped, []
 
@@ -73,7 +73,7 @@ def rtgym_sb3(rate_hz, seed):
 
 
 def measure(peers):
-    from midstride.progress import table
+    from midstride.terminal.progress import table
 
     climbing = {
         SEPARATE: (turns.OURS, ours, "separate"),

@@ -31,7 +31,7 @@ def ours_in_one_layout(number):
 
 
 def measure(peers):
-    from midstride.progress import table
+    from midstride.terminal.progress import table
 
     contenders = {
         "Bare pyzmq": (peers, relays.pyzmq, PERIOD_NS, SECONDS),

@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 
 import midstride
-from midstride.preparation import set_up
-from midstride.rehearsal import rehearse
-from midstride.runs import launch
-from midstride.runtime.store import Store
+from midstride.config.load import draft
+from midstride.running.dry_run import dry_run
+from midstride.running.launch import launch
+from midstride.running.plan import PlanBuilder
+from midstride.running.prepare import set_up
+from midstride.runtime.storage.store import Store
 from midstride.runtime.worker import Worker
-from midstride.targets import draft
-from midstride.wiring import Wiring
 
 SLICE_NS = 100_000_000
 REPLAYED = {
@@ -36,7 +36,7 @@ def recorded_bytes(folder):
     return sum(path.stat().st_size for path in folder.glob("recording/*"))
 
 
-class Alternating(Wiring):
+class Alternating(PlanBuilder):
     """Every worker records only in every other slice of time. Whole runs differ by more than recording costs."""
 
     def plan(self, steps_so_far):
@@ -45,24 +45,24 @@ class Alternating(Wiring):
         return replace(plan, nodes=nodes)
 
 
-def alternate(make, context, inheritance):
+def alternate(make, context, handover):
     worker = next(it for it in gc.get_objects() if type(it) is Worker)
 
     def switch(due):
         on = due // SLICE_NS % 2
-        worker._calls, worker._sent = (worker._taper.calls, worker._taper.sent) if on else (None, None)
+        worker._calls, worker._sent = (worker._tracer.calls, worker._tracer.sent) if on else (None, None)
         if worker.name == "world":
             context.timings_ns["reaction"].append(on)  # no reaction is that short, so it marks the slice
         context.at((context.now() // SLICE_NS + 1) * SLICE_NS, switch)
 
     context.at(0, switch)
-    return make(context, inheritance)
+    return make(context, handover)
 
 
 def reaction(options, scratch):
     changes = {"world.period": "1ms", "run.duration": f"{options.seconds or 20}s"}
     with set_up(draft("Pendulum-v1", changes)) as setup, closing(Store(scratch)) as store:
-        summary = launch(Alternating(rehearse(setup, True, True)), store, "", quiet=True).summary
+        summary = launch(Alternating(dry_run(setup, True, True)), store, "", quiet=True).summary
     times_us = midstride.read(scratch).reactions_us
     slices = [part for part in np.split(times_us, np.flatnonzero(times_us < 0.01))[1:] if len(part) > 20]
     sides = [np.concatenate([part[1:] for part in slices if bool(part[0]) == on]) for on in (False, True)]

@@ -79,7 +79,7 @@ def sbx(batched, seed):
 
 
 def measure(peers):
-    from midstride.progress import table
+    from midstride.terminal.progress import table
 
     contenders = {
         "midstride": (turns.OURS, ours),

@@ -20,7 +20,7 @@ def best_s(call):
 
 def best_rate(_):
     """Multiply-adds a second, in whichever matrix product is quickest: ours or BLAS's, small or large."""
-    from midstride.actors.network import forward, initialise, mlp, new_tape, zeros
+    from midstride.actors.nets.network import forward, initialise, mlp, new_tape, zeros
 
     turns.use_one_core()
     rng = np.random.default_rng(0)
@@ -46,7 +46,7 @@ def multiply_adds(states, actions, width, batch):
 
 def ours(states, actions, width, batch, seed):
     from midstride import Problem, Transition
-    from midstride.agents.deep import SacSettings
+    from midstride.config.agents.deep import SacSettings
 
     turns.use_one_core()
     rng = np.random.default_rng(seed)
@@ -80,7 +80,7 @@ def sbx(states, actions, width, batch, seed):
 
 
 def measure(peers):
-    from midstride.progress import table
+    from midstride.terminal.progress import table
 
     contenders = {"rate": (turns.OURS, best_rate)}
     for size in (SMALL, LARGE):

@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import mctx
 import numpy as np
 
-from midstride.actors.mcts import MctsPolicy, Schedule
-from midstride.actors.model import Model
-from midstride.actors.network import NORM_EPSILON, initialise, mlp
-from midstride.actors.normaliser import Statistics
-from midstride.devices.gym import GymDevice
-from midstride.devices.models import bundled
+from midstride.actors.nets.network import NORM_EPSILON, initialise, mlp
+from midstride.actors.perception.normaliser import Statistics
+from midstride.actors.planning.mcts import MctsPolicy, SearchBudget
+from midstride.actors.planning.model import Model
+from midstride.devices.sim.gym import GymDevice
+from midstride.devices.sim.models import bundled
 
 BUDGETS, ROOTS, ROUNDS, DISCOUNT, EXPLORATION = (16, 64, 256), 40, 5, math.exp(-0.01), 1.25
 rng = np.random.default_rng(0)
@@ -74,7 +74,7 @@ def our_search(policy, state):
 
 def check_sameness(model, state):
     """The child that one simulation adds has the same state and value on both sides."""
-    policy = MctsPolicy(model, layout, Schedule(1, 1, 4, 1.0), DISCOUNT, 0)
+    policy = MctsPolicy(model, layout, SearchBudget(1, 1, 4, 1.0), DISCOUNT, 0)
     our_search(policy, state)
     action = policy.tree.edges[0]["child"].argmax()
     output, child = recurrent((), None, jnp.array([action]), state[None])
@@ -83,7 +83,7 @@ def check_sameness(model, state):
 
 
 def compare(model, budget, roots):
-    policy = MctsPolicy(model, layout, Schedule(budget, budget, budget + 1, 1.0), DISCOUNT, 0)
+    policy = MctsPolicy(model, layout, SearchBudget(budget, budget, budget + 1, 1.0), DISCOUNT, 0)
     search = partial(their_search, budget, jax.random.key(0))
     jitted, looped = jax.jit(search), jax.jit(partial(jax.lax.map, search))
     on_device, stacked = [jnp.array(root) for root in roots], jnp.array(roots)

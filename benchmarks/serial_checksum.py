@@ -9,9 +9,9 @@ from math import sin
 from random import Random
 
 from midstride.devices.emulators.servos import Sts3215
-from midstride.devices.robots.bus import Line
+from midstride.devices.robots.bus import SdkPort
 from midstride.devices.robots.feetech import FAMILY
-from midstride.devices.robots.plausible import Jumps, possible
+from midstride.devices.robots.reading_filter import JumpFilter, possible
 from midstride.runtime.durations import MILLISECOND
 
 TRIALS, PER_READING, PERIOD_MS = 1_000_000, 500, 50
@@ -32,7 +32,7 @@ class Replay:
 
 def main():
     rng, port, servo = Random(0), Replay(), Sts3215(1, lambda *entry: None, "position")
-    line, jumps, model = Line(port), Jumps(speed_limit=1.0), FAMILY.model(servo.read(*FAMILY.identity))
+    line, jumps, model = SdkPort(port), JumpFilter(speed_limit=1.0), FAMILY.model(servo.read(*FAMILY.identity))
     packets = FAMILY.packets(line)
     checksum = in_range = believed = wrong = 0
     worst = [0.0] * 5
@@ -56,7 +56,7 @@ def main():
             if not possible(reading := FAMILY.reading(model, reply.data)):
                 continue
             in_range += 1
-            trial = Jumps(speed_limit=1.0)
+            trial = JumpFilter(speed_limit=1.0)
             trial.believed = before
             if trial.believe(now, reading, reply.status):
                 believed += 1

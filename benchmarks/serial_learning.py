@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import midstride
-from midstride.usercode import load
+from midstride.config.usercode import load
 
 EPISODE_S, EPISODES, LONGEST_S = 3, 10, 180
 

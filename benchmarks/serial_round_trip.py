@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import serial
 
-from midstride.templates import init
-from midstride.worlds.robots import ArduinoSettings, DynamixelSettings, FeetechSettings
+from midstride.commands.init import init
+from midstride.config.worlds.robots import ArduinoSettings, DynamixelSettings, FeetechSettings
 
 CASES = [(ArduinoSettings, 115200), (ArduinoSettings, 1000000), (FeetechSettings, 1000000)]
 CASES += [(DynamixelSettings, 57600), (DynamixelSettings, 1000000)]

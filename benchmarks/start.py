@@ -25,18 +25,18 @@ def megabytes():
 
 
 def bare_ray(_):
-    from midstride.deploy import local
+    from midstride.deploy import embedded as local
 
     local.lean_node = nullcontext  # Ray as `ray.init` starts it
     with local.embedded_ray(cpus=4):
         import ray
 
         @ray.remote(num_cpus=0)
-        class Actor:
+        class ActorNode:
             def act(self):
                 return 0
 
-        actors = [Actor.remote() for _ in range(4)]
+        actors = [ActorNode.remote() for _ in range(4)]
         ray.get([actor.act.remote() for actor in actors])
         started_s = since_launch_s()
         time.sleep(SETTLED_S)
@@ -50,9 +50,9 @@ def ours(seconds, _):
 
     def watch(drive):
         if not figures and (slowest_us := drive.summary()["reaction_us"]["max"]):
-            first_tick_ns = drive.store.tally.gauges["world"]["origin_ns"]
+            first_tick_ns = drive.store.metrics.gauges["world"]["origin_ns"]
             figures.append(since_launch_s() - (time.monotonic_ns() - first_tick_ns) / 1e9 + slowest_us / 1e6)
-        if len(figures) == 1 and drive.store.tally.world_seconds > seconds:
+        if len(figures) == 1 and drive.store.metrics.world_seconds > seconds:
             figures.append(megabytes())
             drive.stop()
 
@@ -68,7 +68,7 @@ def first_ever():
 
 
 def measure(peers):
-    from midstride.progress import table
+    from midstride.terminal.progress import table
 
     turns.call(turns.OURS, ours, 0, 0)  # fills the caches of kernels, bytecode and files
     turns.call(peers, bare_ray, 0)

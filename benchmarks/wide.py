@@ -13,7 +13,7 @@ from pathlib import Path
 import tomli_w
 
 import midstride
-from midstride.progress import table
+from midstride.terminal.progress import table
 
 TITLE = "Other sizes, and every command"
 WORLDS = Path(__file__).with_name("wide_worlds.py").resolve()

@@ -44,7 +44,7 @@ def droq(seed):
 
 
 def measure(peers):
-    from midstride.progress import table
+    from midstride.terminal.progress import table
 
     contenders = {"midstride": (turns.OURS, ours), "DroQ in SBX, tuned": (peers, droq), "SB3's SAC": (peers, sb3)}
     runs = turns.take_turns(contenders, SEEDS)

@@ -8,15 +8,15 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import Any, TypeVar
 
-from midstride.deploy.cluster import cluster_hosts, home_id, on_cluster
-from midstride.deploy.local import embedded_ray
-from midstride.deploy.shipping import Shipment, Surroundings, pack_user_code
+from midstride.deploy.cluster.code_upload import CodeLocation, CodeUpload, pack_user_code
+from midstride.deploy.cluster.connect import cluster_hosts, home_id, on_cluster
+from midstride.deploy.embedded import embedded_ray
 from midstride.runtime.errors import BadInput, RunFailed
-from midstride.runtime.files import scratch_folder
+from midstride.runtime.storage.files import scratch_folder
 
 Outcome = TypeVar("Outcome")
 _RETRIES, _RETRIES_ON_CLUSTER = 2, 5
-_unpacked: dict[str, Surroundings] = {}
+_unpacked: dict[str, CodeLocation] = {}
 """For as long as the process lives, since the modules that it has imported may import others."""
 
 
@@ -32,33 +32,33 @@ def slots() -> int:
 def _call(
     function: Callable[..., Outcome],
     arguments: tuple[Any, ...],
-    home: tuple[str, Surroundings],
-    shipped: tuple[str, Shipment] | None,
+    home: tuple[str, CodeLocation],
+    shipped: tuple[str, CodeUpload] | None,
 ) -> Outcome:
-    driver_host, surroundings = home
+    driver_host, code_location = home
     if shipped and home_id() != driver_host:
-        name, shipment = shipped
+        name, upload = shipped
         if name not in _unpacked:
             atexit.register((stack := ExitStack()).close)
-            _unpacked[name] = shipment.unpack(stack.enter_context(scratch_folder()))
-        surroundings = _unpacked[name]
-    surroundings.enter()
+            _unpacked[name] = upload.unpack(stack.enter_context(scratch_folder()))
+        code_location = _unpacked[name]
+    code_location.enter()
     return function(*arguments)
 
 
 def as_completed(
-    function: Callable[..., Outcome], calls: Sequence[tuple[Any, ...]], jobs: int, shipment: Shipment | None = None
+    function: Callable[..., Outcome], calls: Sequence[tuple[Any, ...]], jobs: int, upload: CodeUpload | None = None
 ) -> Generator[tuple[int, Outcome | RunFailed], None, None]:
     """Each call's position and outcome, with at most `jobs` running at once. Close the iterator to end them all.
 
     A call whose process or host dies is tried again, so it must be safe to repeat.
     """
-    shipment = shipment or (pack_user_code() if on_cluster() and slots() else None)
+    upload = upload or (pack_user_code() if on_cluster() and slots() else None)
     with embedded_ray(jobs):
         import ray
 
-        task: Any = ray.remote(max_retries=_RETRIES_ON_CLUSTER if shipment else _RETRIES)(_call)
-        home, shipped = (home_id(), Surroundings.here()), shipment and ray.put((secrets.token_hex(8), shipment))
+        task: Any = ray.remote(max_retries=_RETRIES_ON_CLUSTER if upload else _RETRIES)(_call)
+        home, shipped = (home_id(), CodeLocation.here()), upload and ray.put((secrets.token_hex(8), upload))
         waiting, running = enumerate(calls), dict[Any, int]()
         try:
             while True:

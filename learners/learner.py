@@ -5,7 +5,7 @@ from typing import Protocol
 
 from numpy.random import Generator
 
-from midstride.actors.pipeline import Pipeline
+from midstride.actors.pipeline.layout import Pipeline
 from midstride.actors.policy import Policy
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Transition

@@ -5,7 +5,7 @@ from statistics import median_low
 
 import numpy as np
 
-from midstride.actors.reading_bounds import ENOUGH
+from midstride.actors.perception.reading_bounds import ENOUGH
 from midstride.runtime.arrays import Array
 
 _NEVER_WILD = 100.0

@@ -9,53 +9,54 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from midstride.actors.policy import Policy as Policy
     from midstride.actors.policy import Problem as Problem
-    from midstride.checkup import check_device as check_device
-    from midstride.checkup import doctor as doctor
-    from midstride.deploy.nodes import head as head
-    from midstride.deploy.nodes import join as join
+    from midstride.commands.doctor import check_device as check_device
+    from midstride.commands.doctor import doctor as doctor
+    from midstride.commands.export import export as export
+    from midstride.commands.export import load_policy as load_policy
+    from midstride.commands.init import init as init
+    from midstride.commands.read import read as read
+    from midstride.commands.replay import replay as replay
+    from midstride.commands.sweep import sweep as sweep
+    from midstride.deploy.cluster.commands import head as head
+    from midstride.deploy.cluster.commands import join as join
     from midstride.devices.device import Device as Device
     from midstride.devices.device import DeviceFault as DeviceFault
     from midstride.devices.device import Sample as Sample
     from midstride.drills.drilling import drill as drill
-    from midstride.environment import make_env as make_env
-    from midstride.exporting import export as export
-    from midstride.exporting import load_policy as load_policy
+    from midstride.gym_env.env import make_env as make_env
     from midstride.learners.learner import Agent as Agent
     from midstride.learners.learner import Learner as Learner
-    from midstride.reading import read as read
-    from midstride.replaying import replay as replay
-    from midstride.reporting import report as report
-    from midstride.runs import Result as Result
-    from midstride.runs import arm as arm
-    from midstride.runs import eval as eval
-    from midstride.runs import resume as resume
-    from midstride.runs import run as run
+    from midstride.reports.page import report as report
+    from midstride.running.api import arm as arm
+    from midstride.running.api import eval as eval
+    from midstride.running.api import resume as resume
+    from midstride.running.api import run as run
+    from midstride.running.launch import Result as Result
     from midstride.runtime.errors import BadInput as BadInput
     from midstride.runtime.errors import RunFailed as RunFailed
     from midstride.runtime.experience import Choice as Choice
     from midstride.runtime.experience import Transition as Transition
     from midstride.studies import study as study
-    from midstride.sweeps import sweep as sweep
-    from midstride.templates import init as init
 
 _EXPORTS = {
     "actors.policy": "Policy Problem",
-    "checkup": "check_device doctor",
-    "deploy.nodes": "head join",
+    "commands.doctor": "check_device doctor",
+    "deploy.cluster.commands": "head join",
     "devices.device": "Device DeviceFault Sample",
     "drills.drilling": "drill",
-    "environment": "make_env",
-    "exporting": "export load_policy",
+    "gym_env.env": "make_env",
+    "commands.export": "export load_policy",
     "learners.learner": "Agent Learner",
-    "reading": "read",
-    "replaying": "replay",
-    "reporting": "report",
-    "runs": "Result arm eval resume run",
+    "commands.read": "read",
+    "commands.replay": "replay",
+    "reports.page": "report",
+    "running.api": "arm eval resume run",
+    "running.launch": "Result",
     "runtime.errors": "BadInput RunFailed",
     "runtime.experience": "Choice Transition",
     "studies": "study",
-    "sweeps": "sweep",
-    "templates": "init",
+    "commands.sweep": "sweep",
+    "commands.init": "init",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

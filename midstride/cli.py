@@ -12,11 +12,11 @@ from typing import Annotated
 import typer
 
 import midstride
-from midstride.arguments import parse_assignments, parse_count, parse_lists, parse_pairs
-from midstride.output import print_result, shielded_output
-from midstride.prompts import confirm_motion
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.studies import NAMES
+from midstride.terminal.arguments import parse_assignments, parse_count, parse_lists, parse_pairs
+from midstride.terminal.output import print_result, shielded_output
+from midstride.terminal.prompts import confirm_motion
 
 app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -1,7 +1,7 @@
 """The supervisor's account of the transitions that the actor has sent and the learner has yet to take."""
 
 from midstride.runtime.durations import MILLISECOND, Nanos
-from midstride.runtime.tally import Tally
+from midstride.runtime.storage.metrics import Metrics
 
 _QUIET_NS, _QUIET_BEATS = 500 * MILLISECOND, 3
 
@@ -9,8 +9,8 @@ _QUIET_NS, _QUIET_BEATS = 500 * MILLISECOND, 3
 class Backlog:
     """It covers one stretch of a run, so what a resumed run lost earlier is not counted again."""
 
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._unexplained_before = self._unexplained()
         self.first_samples: int | None = None
         """The learner's samples when this stretch began."""
@@ -43,12 +43,12 @@ class Backlog:
     def count_lost(self) -> None:
         """At the end: whatever is not in the last checkpoint is lost."""
         if (missing := self._missing(self._saved_samples)) > 0:
-            with self._tally.lock:
-                self._tally.counts["transitions_lost"] += missing
+            with self._metrics.lock:
+                self._metrics.counts["transitions_lost"] += missing
 
     def _missing(self, samples: int) -> int:
         return self._unexplained() - self._unexplained_before - (samples - (self.first_samples or 0))
 
     def _unexplained(self) -> int:
-        counts = self._tally.counts
+        counts = self._metrics.counts
         return counts["transitions_sent"] - counts["transitions_lost"] - counts["transitions_not_finite"]

@@ -34,7 +34,7 @@ def poisoned(value: Any) -> Any:
     return np.nan if isinstance(value, float | np.floating) else value
 
 
-class Saboteur:
+class FaultInjector:
     """Stands between a worker and its driver while a fault lasts. Only a partition touches the supervisor's links."""
 
     def __init__(self, context: Context, transmit: Transmit) -> None:

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 from numpy.random import Generator, default_rng
 
-from midstride.runtime.checkpoints import Saved
 from midstride.runtime.durations import MILLISECOND, Nanos
 from midstride.runtime.messages import (
     QUEUE_LENGTH,
@@ -21,6 +20,7 @@ from midstride.runtime.messages import (
     Tape,
     Topic,
 )
+from midstride.runtime.storage.checkpoints import Saved
 
 Handler = Callable[[Any], None]
 Transmit = Callable[[list[str], Topic, Envelope | bytes], None]
@@ -73,7 +73,7 @@ class Node(Protocol):
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class Handover:
     """What a new incarnation is told of the run so far."""
 
     counts: Mapping[str, float] = field(default_factory=dict)
@@ -81,13 +81,13 @@ class Inheritance:
 
 
 @dataclass(frozen=True)
-class Placed:
+class NodeSpec:
     """A node before it is made."""
 
     worker: str
     inputs: tuple[type, ...]
     outputs: tuple[type, ...]
-    make: Callable[[Context, Inheritance], Node]
+    make: Callable[[Context, Handover], Node]
     patience_ns: Nanos
     """How long its worker may be silent before it is replaced."""
     restores: bool = False
@@ -95,7 +95,7 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Taping:
+class Tracing:
     """How the workers record."""
 
     period_ns: Nanos
@@ -109,14 +109,14 @@ class Taping:
 
 @dataclass(frozen=True)
 class Plan:
-    nodes: Mapping[str, Placed]
+    nodes: Mapping[str, NodeSpec]
     seed: tuple[int, ...]
     beat_ns: Nanos = 250 * MILLISECOND
     warm_up: Callable[[], object] = bool
     """Loads what any node would, and touches no device. A spare process calls it, to stand in quickly."""
     queue_length: int = QUEUE_LENGTH
     """The most transitions that wait in any one place."""
-    taping: Taping | None = None
+    tracing: Tracing | None = None
 
     def rng(self, node: str, incarnation: int) -> Generator:
         return default_rng([*self.seed, zlib.crc32(node.encode()), incarnation])
@@ -125,14 +125,14 @@ class Plan:
     def workers(self) -> list[str]:
         return list(dict.fromkeys(node.worker for node in self.nodes.values() if node.worker != DRIVER))
 
-    def on(self, worker: str) -> dict[str, Placed]:
+    def on(self, worker: str) -> dict[str, NodeSpec]:
         return {name: node for name, node in self.nodes.items() if node.worker == worker}
 
     def outputs(self, worker: str) -> list[type]:
         """The types of message that this worker sends."""
         return [
             Beat,
-            *[Tape] * bool(self.taping),
+            *[Tape] * bool(self.tracing),
             *(kind for node in self.on(worker).values() for kind in node.outputs),
         ]
 

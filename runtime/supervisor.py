@@ -11,8 +11,8 @@ from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos
 from midstride.runtime.errors import RunFailed
 from midstride.runtime.faults import Fault
 from midstride.runtime.messages import Beat, Checkpoint, Episode, Failure, Notice, Orders
-from midstride.runtime.node import DRIVER, Context, Handler, Inheritance, Plan
-from midstride.runtime.store import Store
+from midstride.runtime.node import DRIVER, Context, Handler, Handover, Plan
+from midstride.runtime.storage.store import Store
 
 Status = Literal["starting", "running", "finished", "stopped", "failed"]
 START_PATIENCE_NS = 120 * SECOND
@@ -29,8 +29,8 @@ _REQUESTS_EVERY_NS = 10 * MILLISECOND
 class Host(Protocol):
     """Where workers live. No call waits."""
 
-    def start(self, worker: str, roster: Mapping[str, int], inheritance: Callable[[], Inheritance]) -> None:
-        """Start a worker, once any earlier incarnation is surely gone. `inheritance` may read the disk."""
+    def start(self, worker: str, roster: Mapping[str, int], handover: Callable[[], Handover]) -> None:
+        """Start a worker, once any earlier incarnation is surely gone. `handover` may read the disk."""
         ...
 
     def death(self, worker: str) -> str | None:
@@ -85,7 +85,7 @@ class Supervisor:
         `judge` is asked about a run that has finished or was stopped. It gives the reason if that is a failure.
         """
         self._hardware, self._judge = hardware, judge
-        self.backlog = Backlog(store.tally)
+        self.backlog = Backlog(store.metrics)
         self._pauses = self._pauses_ordered = self._pauses_cleared = 0
         self.status: Status = "starting"
         self.cause = ""
@@ -93,7 +93,7 @@ class Supervisor:
         self.over = False
         self.workers = plan.workers
         self.roster = dict.fromkeys([DRIVER, *plan.workers], 0)
-        self._plan, self._store, self._tally = plan, store, store.tally
+        self._plan, self._store, self._metrics = plan, store, store.metrics
         self._faults, self._checkpoint_ns = faults, checkpoint_ns
         self._thrifty, self._save_due_work = thrifty, 0
         self._saver = next((node.worker for node in plan.nodes.values() if node.restores), None)
@@ -111,7 +111,7 @@ class Supervisor:
         self._requested: deque[tuple[Fault, Callable[[Nanos], None]]] = deque()
         self.handlers: dict[type, Handler] = {
             Beat: self._on_beat,
-            Episode: lambda episode: store.add_episode(self._tally.add_episode(episode), episode.greedy),
+            Episode: lambda episode: store.add_episode(self._metrics.add_episode(episode), episode.greedy),
             Notice: lambda notice: store.notice(notice.text),
             Failure: self._on_failure,
             Checkpoint: self._on_checkpoint,
@@ -160,13 +160,13 @@ class Supervisor:
         pass
 
     def _world_gauges(self) -> dict[str, Any]:
-        return self._tally.gauges.get("world", {})
+        return self._metrics.gauges.get("world", {})
 
     def _start(self, worker: str, short_before: int = 0) -> None:
         self._lives[worker] = _Life(self._context.now(), short_before=short_before)
-        counts, checkpoints = dict(self._tally.counts), self._store.checkpoints
+        counts, checkpoints = dict(self._metrics.counts), self._store.checkpoints
         restore = checkpoints.restore if worker == self._saver else lambda: None
-        self._host.start(worker, dict(self.roster), lambda: Inheritance(counts, restore()))
+        self._host.start(worker, dict(self.roster), lambda: Handover(counts, restore()))
 
     def _order(self) -> None:
         self._orders_due_ns = self._context.now() + self._plan.beat_ns
@@ -181,13 +181,13 @@ class Supervisor:
     def _on_beat(self, beat: Beat) -> None:
         now, life = self._context.now(), self._lives[beat.worker]
         life.heard_ns, life.starved_ns, life.excused = now, None, False
-        self._tally.add(beat)
+        self._metrics.add(beat)
         if "learner" in beat.gauges and self.backlog.hear(beat.gauges["learner"]["samples"], now):
             self._allow_time_to_end()
         if life.first_heard_ns is None:
             life.first_heard_ns = now
             self._order()
-        gauges = self._tally.gauges
+        gauges = self._metrics.gauges
         if self.status == "starting" and all(
             name in gauges and gauges[name].get("ready", True) for name in self._plan.nodes
         ):
@@ -248,11 +248,11 @@ class Supervisor:
             return
         before, life.starved_counted_ns = life.starved_counted_ns, self._host.starved_ns(self._saver)
         if before is not None and life.starved_counted_ns > before:
-            with self._tally.lock:
-                self._tally.counts["learner_starved_ns"] += life.starved_counted_ns - before
+            with self._metrics.lock:
+                self._metrics.counts["learner_starved_ns"] += life.starved_counted_ns - before
 
     def _work(self) -> int:
-        return int(self._tally.counts["steps"] + self._tally.gauges.get("learner", {}).get("updates", 0))
+        return int(self._metrics.counts["steps"] + self._metrics.gauges.get("learner", {}).get("updates", 0))
 
     def _death(self, worker: str) -> str | None:
         """Workers may outlive their host, and then still stop the device and save."""
@@ -302,7 +302,7 @@ class Supervisor:
             self._give_up(worker, f"The {worker} failed {short} times in a row. It last {cause.rstrip('.')}.{hint}")
         else:
             self._store.notice(f"The {worker} {cause.rstrip('.')}. Replacing it.")
-            self._tally.count(f"restarts.{worker}")
+            self._metrics.count(f"restarts.{worker}")
             if worker == self._world:
                 self._store.count_episodes()
                 world = self._world_gauges()
@@ -374,8 +374,8 @@ class Supervisor:
         self._answered = checkpoint.request
         self.backlog.note_saved(checkpoint.details["gauges"]["samples"])
         self._allow_time_to_end()
-        with self._tally.lock:
-            self._tally.gauges["learner"] = self._tally.gauges["learner"] | checkpoint.details["gauges"]
+        with self._metrics.lock:
+            self._metrics.gauges["learner"] = self._metrics.gauges["learner"] | checkpoint.details["gauges"]
         self._store.keep_checkpoint(checkpoint)
         if self._thrifty:
             self._save_due_work = self._work() + self._store.checkpoints.size_bytes // _SAVED_BYTES_PER_WORK

@@ -11,11 +11,11 @@ from typing import Any
 from midstride.runtime.durations import NEVER, Nanos
 from midstride.runtime.errors import NeedsRestart, explain
 from midstride.runtime.experience import Transition
-from midstride.runtime.faults import Saboteur
-from midstride.runtime.frames import Codec, Malformed
+from midstride.runtime.faults import FaultInjector
 from midstride.runtime.messages import TOPICS, Beat, Checkpoint, Envelope, Failure, Observation, Orders, Topic
-from midstride.runtime.node import DRIVER, Context, Handler, Inheritance, Node, Plan, Transmit
-from midstride.runtime.taping import KEYFRAME_BITS, SHORTEST_NS, TAG_BITS, Taper, is_source, node_names
+from midstride.runtime.node import DRIVER, Context, Handler, Handover, Node, Plan, Transmit
+from midstride.runtime.recording.trace import KEYFRAME_BITS, SHORTEST_NS, TAG_BITS, Tracer, is_source, node_names
+from midstride.runtime.transport.codec import Codec, Malformed
 
 _QUEUED_PER_ROUND = 32
 _MOST_PRINTED = 2**16
@@ -64,11 +64,11 @@ class Worker:
         self._idle_by_ns = NEVER
         self._names = node_names(plan)
         self._tags = [index << TAG_BITS for index in range(len(self._names))]
-        self._taper = Taper(name, self._incarnation, plan, now) if plan.taping and name != DRIVER else None
-        self._calls = self._taper.calls if self._taper else None
-        self._sent = self._taper.sent if self._taper else None
-        self._times = self._taper.times if self._taper else []
-        self._advance = self._taper.advance if self._taper and self._taper.due_ns < NEVER else None
+        self._tracer = Tracer(name, self._incarnation, plan, now) if plan.tracing and name != DRIVER else None
+        self._calls = self._tracer.calls if self._tracer else None
+        self._sent = self._tracer.sent if self._tracer else None
+        self._times = self._tracer.times if self._tracer else []
+        self._advance = self._tracer.advance if self._tracer and self._tracer.due_ns < NEVER else None
         self._stopping = False
         self._handlers: dict[type, list[Handler]] = {kind: [] for kind in TOPICS}
         self._handlers[Orders].append(self._obey)  # the driver's worker obeys its own, for the roster
@@ -77,19 +77,19 @@ class Worker:
             for kind, topic in TOPICS.items()
         }
         self._awaits_commands = bool(self._routes[Observation][1]) and Observation in plan.outputs(name)
-        self._saboteur = Saboteur(self._context("faults"), transmit)
+        self._injector = FaultInjector(self._context("faults"), transmit)
 
-    def start(self, inheritance: Inheritance) -> None:
+    def start(self, handover: Handover) -> None:
         """Make the nodes. This may take long; the first beat says that it is done."""
         try:
             contexts = {name: self._context(name) for name in self._plan.on(self.name)}
             for name, placed in self._plan.on(self.name).items():
-                node = self._nodes[name] = placed.make(contexts[name], inheritance)
+                node = self._nodes[name] = placed.make(contexts[name], handover)
                 for kind in placed.inputs:
                     self._handlers[kind].append(node.handlers[kind])
-            if self._taper:
-                restored = inheritance.saved is not None
-                self._taper.begin(self._nodes, contexts, restored, self._outbox)
+            if self._tracer:
+                restored = handover.saved is not None
+                self._tracer.begin(self._nodes, contexts, restored, self._outbox)
                 if restored and not self._incarnation:  # the checkpoint will not last
                     self._take_keyframe(0)
             if self.name != DRIVER:
@@ -100,7 +100,7 @@ class Worker:
     def receive(self, envelope: Envelope) -> None:
         sender, incarnation, sequence, _, message = envelope
         kind = type(message)
-        if self._saboteur.cut_off:
+        if self._injector.cut_off:
             return
         if self._roster.get(sender) != incarnation or sequence <= self._heard.get((sender, kind), 0):
             self.counts["messages_fenced"] += 1
@@ -187,7 +187,7 @@ class Worker:
                     self._sequence += 1
                     envelope = (self.name, self._incarnation, self._sequence, now(), message)
                     if workers:
-                        self._saboteur.transmit(workers, topic, envelope)
+                        self._injector.transmit(workers, topic, envelope)
                     for handler in handlers:
                         local.append((handler, message, envelope))
                     if topic is _TRANSITIONS:
@@ -217,10 +217,10 @@ class Worker:
             tags[index] += 1
 
         return Context(
-            now=self._taper.telling() if self._taper and placed and not is_source(self._plan, node) else self._now,
+            now=self._tracer.telling() if self._tracer and placed and not is_source(self._plan, node) else self._now,
             rng=self._plan.rng(node, self._incarnation),
             incarnation=self._incarnation,
-            send=self._send_after_tape if self._taper and placed and placed.restores else outbox.append,
+            send=self._send_after_tape if self._tracer and placed and placed.restores else outbox.append,
             at=at,
             soon=soon,
             idle=when_idle,
@@ -242,15 +242,15 @@ class Worker:
         self._at(self._now() + SHORTEST_NS, self._keep_taping)
 
     def _send_tape(self, checkpoint: Checkpoint | None) -> None:
-        assert self._taper
-        self._send_tapes([*self._taper.pack([checkpoint] if checkpoint else []), checkpoint])
+        assert self._tracer
+        self._send_tapes([*self._tracer.pack([checkpoint] if checkpoint else []), checkpoint])
 
     def _send_tapes(self, messages: list[Any]) -> None:
-        assert self._taper
+        assert self._tracer
         self._outbox += filter(None, messages)
-        if not self._taper.replayable:
+        if not self._tracer.replayable:
             self._calls = None
-            self._sent = self._sent if self._taper.has_steps else None
+            self._sent = self._sent if self._tracer.has_steps else None
 
     def _send_after_tape(self, message: Any) -> None:
         """The run may end as soon as a checkpoint arrives, so the calls that led to it go first."""
@@ -260,11 +260,11 @@ class Worker:
             self._outbox.append(message)
 
     def _take_keyframe(self, number: int) -> None:
-        assert self._taper
+        assert self._tracer
         pending: list[tuple[int, Handler, Any]] = [(tag, handler, due) for due, _, handler, tag in self._timers]
         deferred = [*self._idle, *(entry for entry in self._outbox if type(entry) is tuple)]
         pending += [(tag, handler, None) for handler, _, tag in deferred]
-        self._taper.take_keyframe(number, pending, dict(zip(self._names, self._tags, strict=True)))
+        self._tracer.take_keyframe(number, pending, dict(zip(self._names, self._tags, strict=True)))
         self._sequence = max(self._sequence, number << KEYFRAME_BITS)
 
     def _obey(self, orders: Orders) -> None:
@@ -275,21 +275,21 @@ class Worker:
             self._roster = dict(orders.roster)
         for number, worker, incarnation, kind, duration_ns, amount in orders.faults:
             if worker == self.name and incarnation == self._incarnation:
-                self._saboteur.begin(number, kind, duration_ns, amount)
-        if (taper := self._taper) and orders.keyframe > taper.keyframe and taper.replayable:
+                self._injector.begin(number, kind, duration_ns, amount)
+        if (tracer := self._tracer) and orders.keyframe > tracer.keyframe and tracer.replayable:
             self._soon(self._send_tape)
             self._soon(self._take_keyframe, orders.keyframe)
             self._soon(self._send_tape)
         if orders.stop and not orders.leave and self.name != DRIVER:
             self._soon(self._beat)  # the run will end before the next is due, and its counts would be lost
-        if taper and orders.stop and not self._stopping:
+        if tracer and orders.stop and not self._stopping:
             self._stopping = True
             self._at(self._now(), self._keep_taping)
 
     def _keep_beating(self, _: object) -> None:
         self._at(self._now() + self._plan.beat_ns, self._keep_beating)
         self._beat(None)
-        if self._taper and not self._now() - self._plan.beat_ns < self._taper.due_ns < NEVER:
+        if self._tracer and not self._now() - self._plan.beat_ns < self._tracer.due_ns < NEVER:
             self._soon(self._send_tape)
 
     def _beat(self, _: object) -> None:
@@ -311,6 +311,6 @@ class Worker:
             self.close()
         finally:
             self._run(self._beat, None)
-            if self._taper:
+            if self._tracer:
                 self._run(self._send_tape, None)
             self._run(self._outbox.append, failure)

@@ -6,7 +6,7 @@ from math import floor, isfinite, tau
 from random import Random
 
 from midstride.devices.emulators.motor import STEP, Motor, Note
-from midstride.devices.robots import frames
+from midstride.devices.robots import arduino_protocol as frames
 from midstride.runtime.durations import MICROSECOND, MILLISECOND, SECOND, Nanos
 
 _RADIANS_PER_COUNT = tau / 1200

@@ -12,7 +12,7 @@ from midstride.devices.robots.port import wire_time
 from midstride.runtime.durations import NEVER, Nanos, nanos
 
 
-class Fault(NamedTuple):
+class EmulatorFault(NamedTuple):
     kind: str
     """unplug, reboot, silence, jam, push or overheat."""
     at_s: float = 0.0
@@ -21,7 +21,7 @@ class Fault(NamedTuple):
     """A servo. None means all of them."""
 
 
-class Setup(NamedTuple):
+class EmulatorConfig(NamedTuple):
     kind: str
     baud: int
     ids: Sequence[int] = (1,)
@@ -34,12 +34,12 @@ class Setup(NamedTuple):
     slip: float = 0.0
     """The share with a byte inserted or deleted."""
     seed: int = 0
-    faults: Sequence[Fault] = ()
+    faults: Sequence[EmulatorFault] = ()
     """Timed from when the robot is first armed."""
 
 
 class Emulator:
-    def __init__(self, setup: Setup, now: Nanos, note: Note) -> None:
+    def __init__(self, setup: EmulatorConfig, now: Nanos, note: Note) -> None:
         self.setup, self._record, self._rng = setup, note, Random(setup.seed)
         self._awaiting_torque = setup.faults
         self.machine: Machine = (
@@ -50,9 +50,9 @@ class Emulator:
         self.plugged = True
         self._outgoing = deque[tuple[Nanos, bytes]]()
         self._heard_until = self._talks_until = now
-        self._schedule: list[tuple[Nanos, bool, Fault]] = []
+        self._schedule: list[tuple[Nanos, bool, EmulatorFault]] = []
 
-    def inject(self, now: Nanos, fault: Fault) -> None:
+    def inject(self, now: Nanos, fault: EmulatorFault) -> None:
         begins = now + nanos(fault.at_s)
         self._schedule += [(begins, True, fault), (begins + nanos(fault.lasts_s), False, fault)]
         self._schedule.sort(key=lambda entry: entry[0])
@@ -118,7 +118,7 @@ class Emulator:
         if garbage := self.machine.advance(now):
             self._outgoing.append((now, garbage))
 
-    def _apply(self, now: Nanos, begins: bool, fault: Fault) -> None:
+    def _apply(self, now: Nanos, begins: bool, fault: EmulatorFault) -> None:
         machine = self.machine
         self._note(now, "fault" if begins else "fault over", fault.id or 0, fault.kind)
         if fault.kind == "unplug":

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from midstride.devices.emulators.cable import Emulator, Fault, Setup
+from midstride.devices.emulators.cable import Emulator, EmulatorConfig, EmulatorFault
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos
 from midstride.runtime.errors import RunFailed
 
@@ -30,13 +30,13 @@ class Running:
         self.port = str(port)
         """A link that follows the pty through replugs, as those in /dev/serial/by-id do."""
 
-    def inject(self, fault: Fault) -> None:
+    def inject(self, fault: EmulatorFault) -> None:
         assert self.process.stdin
         self.process.stdin.write(json.dumps(fault).encode() + b"\n")
 
 
 @contextmanager
-def emulate(setup: Setup, record: Path | None = None) -> Iterator[Running]:
+def emulate(setup: EmulatorConfig, record: Path | None = None) -> Iterator[Running]:
     """`record` gets a JSON line for all that the robot applies: [monotonic ns, what, motor, value]."""
     folder = Path(tempfile.mkdtemp(prefix="midstride-"))
     port = folder / f"{setup.kind}-emulator"
@@ -104,7 +104,7 @@ class _Socket:
         return int(_BAUDS.get(termios.tcgetattr(self.fd)[5], unnamed))
 
 
-def _serve(setup: Setup, socket: _Socket, record: IO[str]) -> None:
+def _serve(setup: EmulatorConfig, socket: _Socket, record: IO[str]) -> None:
     def note(*entry: Any) -> None:
         record.write(json.dumps(entry) + "\n")
 
@@ -123,7 +123,7 @@ def _serve(setup: Setup, socket: _Socket, record: IO[str]) -> None:
                 ends = now + _LINGER
             *lines, orders = (orders + order).split(b"\n")
             for line in lines:
-                emulator.inject(time.monotonic_ns(), Fault(*json.loads(line)))
+                emulator.inject(time.monotonic_ns(), EmulatorFault(*json.loads(line)))
         attended, data, now = socket.attended, socket.read(), time.monotonic_ns()
         if socket.attended and not attended:
             emulator.opened(now)
@@ -132,11 +132,11 @@ def _serve(setup: Setup, socket: _Socket, record: IO[str]) -> None:
 
 
 def _main(setup_json: str, link: str, record: str) -> None:
-    setup = Setup(*json.loads(setup_json))
+    setup = EmulatorConfig(*json.loads(setup_json))
     socket = _Socket(Path(link))
     try:
         with Path(record).open("a", buffering=1) as lines:
-            _serve(setup._replace(faults=[Fault(*fault) for fault in setup.faults]), socket, lines)
+            _serve(setup._replace(faults=[EmulatorFault(*fault) for fault in setup.faults]), socket, lines)
     finally:
         socket.unplug()
         Path(link).parent.rmdir()

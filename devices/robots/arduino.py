@@ -8,7 +8,7 @@ from collections.abc import Generator, Mapping
 from midstride.devices.device import DeviceFault
 from midstride.devices.guard import Channel, narrow, refuse_unknown, watched
 from midstride.devices.reach import UNBOUNDED, Range, refuse_unreachable, show_limit
-from midstride.devices.robots import frames
+from midstride.devices.robots import arduino_protocol as frames
 from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, KILLED, Lapsed, Silence, Steps
 from midstride.devices.robots.port import Port, wire_time
 from midstride.devices.robots.stall import StallLimit

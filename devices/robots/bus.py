@@ -35,7 +35,7 @@ class Reply(NamedTuple):
     data: bytes
 
 
-class Line:
+class SdkPort:
     """The port object that the makers' handlers call. Theirs polls in a busy loop; this sleeps until a deadline."""
 
     def __init__(self, port: Port) -> None:
@@ -98,8 +98,8 @@ class Packets(Protocol):
 
 
 class Bus:
-    def __init__(self, port: Port, packets: Callable[[Line], Packets]) -> None:
-        self.port, self._line = port, Line(port)
+    def __init__(self, port: Port, packets: Callable[[SdkPort], Packets]) -> None:
+        self.port, self._line = port, SdkPort(port)
         self.packets = packets(self._line)
         self.errors = Counter[tuple[int, str]]()
         """By servo and kind."""

@@ -6,8 +6,8 @@ from struct import Struct
 
 from dynamixel_sdk import COMM_SUCCESS, INST_PING, Protocol2PacketHandler
 
-from midstride.devices.robots.bus import Line, Register, Reply
-from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, Model, Reading
+from midstride.devices.robots.bus import Register, Reply, SdkPort
+from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, ServoModel, ServoReading
 
 _IDENTITY = Struct("<H4xB3xBB32xIII")  # from 0: model, firmware, drive mode, mode, top speed, highest and lowest goal
 _STATE = Struct("<hii8xHB")  # from 126: current or load, speed, position, voltage, temperature
@@ -21,11 +21,11 @@ _CURRENTS: dict[int, tuple[float | None, float]] = {  # A per unit, and the seri
 }
 
 
-class _Packets:
+class _DynamixelPackets:
     overhead = 11
     chained = True
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: SdkPort) -> None:
         self._line, self._handler = line, Protocol2PacketHandler()
 
     def ping(self, servo: int) -> None:
@@ -44,7 +44,7 @@ class _Packets:
         return Reply(packet[4], packet[8], bytes(packet[9 : 5 + (packet[5] | packet[6] << 8)]))
 
 
-def _model(identity: bytes) -> Model:
+def _model(identity: bytes) -> ServoModel:
     number, firmware, drive_mode, mode, top_speed, highest, lowest = _IDENTITY.unpack(identity)
     if number not in _CURRENTS:
         raise ValueError(f"is model {number}. Only the X series is supported")
@@ -53,12 +53,12 @@ def _model(identity: bytes) -> Model:
     if drive_mode & 4:
         raise ValueError("has a time-based profile, which cannot cap its speed. Clear bit 2 of its Drive Mode")
     named = {1: "velocity", 3: "position"}.get(mode, str(mode))
-    return Model(number, named, lowest, highest, _SPEED_UNIT, top_speed * _SPEED_UNIT, *_CURRENTS[number])
+    return ServoModel(number, named, lowest, highest, _SPEED_UNIT, top_speed * _SPEED_UNIT, *_CURRENTS[number])
 
 
-def _reading(model: Model, state: bytes) -> Reading:
+def _reading(model: ServoModel, state: bytes) -> ServoReading:
     effort, speed, position, voltage, temperature = _STATE.unpack(state)
-    return Reading(
+    return ServoReading(
         (position - CENTRE) * RADIANS_PER_COUNT,
         speed * _SPEED_UNIT,
         effort * (model.amperes or 0.001),
@@ -71,7 +71,7 @@ FAMILY = Family(
     name="Dynamixel",
     tool="DYNAMIXEL Wizard",
     bauds=(57600, 1000000, 115200, 2000000, 3000000, 4000000, 9600),
-    packets=_Packets,
+    packets=_DynamixelPackets,
     identity=Register(0, _IDENTITY.size),
     model=_model,
     state=Register(126, _STATE.size),

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from math import tau
 from typing import NamedTuple
 
-from midstride.devices.robots.bus import Line, Packets, Register
+from midstride.devices.robots.bus import Packets, Register, SdkPort
 
 RADIANS_PER_COUNT = tau / 4096
 CENTRE = 2048
 """The count at 0 rad."""
 
 
-class Model(NamedTuple):
+class ServoModel(NamedTuple):
     """One servo, as its own memory describes it."""
 
     number: int
@@ -31,7 +31,7 @@ class Model(NamedTuple):
     """The highest that its maker allows for, in amperes."""
 
 
-class Reading(NamedTuple):
+class ServoReading(NamedTuple):
     position: float
     speed: float
     effort: float
@@ -46,12 +46,12 @@ class Family:
     tool: str
     """The maker's program for changing a servo's settings."""
     bauds: tuple[int, ...]
-    packets: Callable[[Line], Packets]
+    packets: Callable[[SdkPort], Packets]
     identity: Register
-    model: Callable[[bytes], Model]
+    model: Callable[[bytes], ServoModel]
     """From the identity block. Raises ValueError, saying what is wrong with the servo."""
     state: Register
-    reading: Callable[[Model, bytes], Reading]
+    reading: Callable[[ServoModel, bytes], ServoReading]
     alarm: Callable[[int], str]
     """From a reply's status byte; empty if all is well."""
     weak_checksum: bool

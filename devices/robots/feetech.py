@@ -6,8 +6,8 @@ from struct import Struct
 # Other packages install a scservo_sdk with another interface. Only the maker's has sms_sts.
 from scservo_sdk import COMM_SUCCESS, INST_PING, sms_sts
 
-from midstride.devices.robots.bus import Line, Register, Reply
-from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, Model, Reading
+from midstride.devices.robots.bus import Register, Reply, SdkPort
+from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, ServoModel, ServoReading
 
 _IDENTITY = Struct("<3xH4xHH5xB14xB")  # from 0: model, lowest and highest goal, phase, mode
 _STATE = Struct("<HH2xBB5xH")  # from 56: position, speed, voltage, temperature, current
@@ -17,11 +17,11 @@ _OTHER_TOPS = (12.0, 14.0)  # more than any STS or SMS servo is known to reach
 _ALARMS = {1: "a bad supply voltage", 2: "an encoder fault", 4: "overheating", 8: "overcurrent", 32: "an overload"}
 
 
-class _Packets:
+class _FeetechPackets:
     overhead = 6
     chained = False
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: SdkPort) -> None:
         self._handler = sms_sts(line)
 
     def ping(self, servo: int) -> None:
@@ -40,23 +40,23 @@ class _Packets:
         return Reply(packet[2], packet[4], bytes(packet[5:-1]))
 
 
-def _model(identity: bytes) -> Model:
+def _model(identity: bytes) -> ServoModel:
     number, lowest, highest, phase, mode = _IDENTITY.unpack(identity)
     if identity[2]:
         raise ValueError("is of the big-endian SCS series. Only STS and SMS servos are supported")
     speed_unit = RADIANS_PER_COUNT * (1 if phase & 4 else 50)
     named = "position" if mode == 0 else str(mode)
     top_speed, top_current = _STS3215_TOPS if number == _STS3215 else _OTHER_TOPS
-    return Model(number, named, lowest, highest or 4095, speed_unit, top_speed, 0.0065, top_current)
+    return ServoModel(number, named, lowest, highest or 4095, speed_unit, top_speed, 0.0065, top_current)
 
 
 def _signed(word: int) -> int:
     return -(word & 0x7FFF) if word & 0x8000 else word
 
 
-def _reading(model: Model, state: bytes) -> Reading:
+def _reading(model: ServoModel, state: bytes) -> ServoReading:
     position, speed, voltage, temperature, current = _STATE.unpack(state)
-    return Reading(
+    return ServoReading(
         (_signed(position) - CENTRE) * RADIANS_PER_COUNT,
         _signed(speed) * model.speed_unit,
         _signed(current) * (model.amperes or 0),
@@ -69,7 +69,7 @@ FAMILY = Family(
     name="Feetech",
     tool="Feetech's FD software",
     bauds=(1000000, 500000, 250000, 128000, 115200, 76800, 57600, 38400),
-    packets=_Packets,
+    packets=_FeetechPackets,
     identity=Register(0, _IDENTITY.size),
     model=_model,
     state=Register(56, _STATE.size),

@@ -11,7 +11,7 @@ from midstride.devices.device import DeviceFault, Sample
 from midstride.devices.guard import Channel, Guard, box
 from midstride.devices.robots.drive import ALONE, Drive, Lapsed, Steps
 from midstride.devices.robots.stall import StallWatch
-from midstride.devices.robots.task import State, Task, flat, layout
+from midstride.devices.robots.task import RobotState, Task, flat, layout
 from midstride.devices.silence import SilenceWatch
 from midstride.runtime.arrays import Array, finite
 from midstride.runtime.durations import MILLISECOND, SECOND, Nanos, format_seconds, nanos
@@ -206,16 +206,16 @@ class Robot:
             goal = np.array(self._task.goal(self._rng), float)
             self._goal, self._goal_drawn = {"goal": goal if goal.ndim else float(goal)}, now
 
-    def _state(self, now: Nanos, values: Array, action: Array) -> State:
-        return State(self._names, values, action=action, time=(now - self._began) / SECOND, **self._goal)
+    def _state(self, now: Nanos, values: Array, action: Array) -> RobotState:
+        return RobotState(self._names, values, action=action, time=(now - self._began) / SECOND, **self._goal)
 
-    def _rate(self, state: State) -> float:
+    def _rate(self, state: RobotState) -> float:
         rate = flat(self._task.reward(state))
         if len(rate) != 1:
             raise BadInput(f"The reward must be one number, not {len(rate)}. Sum it over the joints.")
         return rate[0]
 
-    def _observe(self, state: State) -> Array:
+    def _observe(self, state: RobotState) -> Array:
         observe = self._task.observe
         parts = observe(state) if observe else [state._values[self._observed], *self._goal.values()]
         return np.array(flat([parts, state.action]), np.float32)

@@ -12,10 +12,10 @@ from midstride.devices.guard import Channel
 from midstride.devices.reach import Range, refuse_unreachable
 from midstride.devices.robots.bus import GAP, MAX_ID, Bus, Register, Reply, span
 from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, KILLED, Lapsed, Silence, Steps
-from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, Model, Reading
+from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, ServoModel, ServoReading
 from midstride.devices.robots.overheating import HeatCutoff
-from midstride.devices.robots.plausible import Jumps, possible
 from midstride.devices.robots.port import Port, wire_time
+from midstride.devices.robots.reading_filter import JumpFilter, possible
 from midstride.devices.robots.stall import StallLimit
 from midstride.runtime.durations import MILLISECOND, NEVER, Nanos, nanos
 from midstride.runtime.errors import BadInput
@@ -45,9 +45,9 @@ class Joint(NamedTuple):
 @dataclass
 class _Servo:
     joint: Joint
-    jumps: Jumps
-    model: Model = field(init=False)
-    reading: Reading = field(init=False)
+    jumps: JumpFilter
+    model: ServoModel = field(init=False)
+    reading: ServoReading = field(init=False)
     read_at: Nanos = -NEVER
     silence: Silence = field(default_factory=Silence)
     goal: float = 0.0
@@ -80,7 +80,7 @@ class Servos:
         watchdog_s: float,
     ) -> None:
         self.port, self._family, self._bus = port, family, Bus(port, family.packets)
-        self._servos = {joint.servo: _Servo(joint, Jumps(joint.speed)) for joint in joints}
+        self._servos = {joint.servo: _Servo(joint, JumpFilter(joint.speed)) for joint in joints}
         self._mode, self._goal, self._stop, self._period_s = mode, family.goals[mode], stop, period_s
         self._watchdog_units = ceil(round(watchdog_s / _WATCHDOG_UNIT_S, 6))
         self.watchdog_s = self._watchdog_units * _WATCHDOG_UNIT_S if family.watchdog else None
@@ -123,7 +123,7 @@ class Servos:
                 raise DeviceFault(
                     f"The servo {servo} is not the model that this run began with. Is this another robot?"
                 )
-            servo.model, servo.silence, servo.jumps = model, Silence(), Jumps(servo.joint.speed)
+            servo.model, servo.silence, servo.jumps = model, Silence(), JumpFilter(servo.joint.speed)
         self._inherited = not self.inputs
         self.inputs = [channel for servo in self._servos.values() for channel in _channels(servo.joint, servo.model)]
         names = [channel.name for channel in self.inputs]
@@ -338,7 +338,7 @@ class Servos:
             ALONE: alone,
         }
 
-    def _fit(self, joint: Joint, model: Model) -> None:
+    def _fit(self, joint: Joint, model: ServoModel) -> None:
         if model.mode != self._mode:
             raise ValueError(f"is in mode {model.mode}, not {self._mode}. Change that with {self._family.tool}")
         if joint.range and not model.lowest <= _count(joint.range[0]) <= _count(joint.range[1]) <= model.highest:
@@ -429,7 +429,7 @@ class Servos:
             raise DeviceFault(f"{', '.join(missing)} {problem}.")
 
 
-def _channels(joint: Joint, model: Model) -> list[Channel]:
+def _channels(joint: Joint, model: ServoModel) -> list[Channel]:
     """In the order of a Reading."""
     effort, unit, most = ("current", "A", joint.current) if model.amperes else ("load", "", joint.load)
     if most is None:

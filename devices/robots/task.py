@@ -31,7 +31,7 @@ def layout(channels: Sequence[Channel]) -> Layout:
     return names | {quantity: np.array(indices) for quantity, indices in across_joints.items()}
 
 
-class State:
+class RobotState:
     """A reading by name, in physical units.
 
     On a board, `s.speed` is the channel of that name. On servos it is an array over the joints, and `s.elbow.speed`
@@ -48,19 +48,19 @@ class State:
         if index is None:
             known = [key for key in self.__dict__ if key in RESERVED] + list(self.__dict__.get("_names", ()))
             raise AttributeError(f"The robot has no {name!r}. It has: {', '.join(known)}")
-        return State(index, self._values) if type(index) is dict else self._values[index]
+        return RobotState(index, self._values) if type(index) is dict else self._values[index]
 
 
 @dataclass(frozen=True)
 class Task:
-    reward: Callable[[State], float]
+    reward: Callable[[RobotState], float]
     """Per second."""
-    observe: Callable[[State], Any] | None = None
+    observe: Callable[[RobotState], Any] | None = None
     """Numbers and arrays for the agent. The applied action is always added."""
     goal: Callable[[Generator], Any] | None = None
     """Drawn for each episode, and every `goal_every_s` within one."""
-    terminated: Callable[[State], bool] | None = None
-    reset: Callable[[State], Any] | None = None
+    terminated: Callable[[RobotState], bool] | None = None
+    reset: Callable[[RobotState], Any] | None = None
     """Called each period before an episode. Returns an action, or None when the robot is ready."""
     goal_every_s: float = float("inf")
     reset_timeout_s: float = 60.0

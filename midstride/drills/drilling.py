@@ -5,18 +5,18 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from midstride.config.load import Target, draft
+from midstride.config.usercode import importing
 from midstride.drills.exercises import Exercises, Outcome, Promises
-from midstride.drills.ground import Ground
-from midstride.launching import Arming, check_armed
-from midstride.preparation import set_up
-from midstride.rehearsal import rehearse
+from midstride.drills.ground import DrillRun
+from midstride.running.dry_run import dry_run
+from midstride.running.launch import Arming, check_armed
+from midstride.running.plan import PlanBuilder
+from midstride.running.prepare import set_up
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND
 from midstride.runtime.errors import BadInput
-from midstride.runtime.files import scratch_folder
-from midstride.runtime.store import EXPERIMENT
-from midstride.targets import Target, draft
-from midstride.usercode import importing
-from midstride.wiring import Wiring
+from midstride.runtime.storage.files import scratch_folder
+from midstride.runtime.storage.store import EXPERIMENT
 
 _LONGEST_CHECKPOINT_S, _LONGEST_PERIOD_S = 2.0, 5.0
 _ROW = "{:24}{:>10}{:>11}{:>14}{:>9}  {}"
@@ -61,7 +61,7 @@ def drill(
         raise BadInput(f'{script} starts a drill when it is imported. Put that under `if __name__ == "__main__":`.')
     drafted = draft(target, {**(set or {}), "world.period": period, "run.clock": "wall", "faults": []})
     with set_up(drafted) as setup:
-        setup = rehearse(setup, acting=True, learning=True)
+        setup = dry_run(setup, acting=True, learning=True)
     if setup.problem.period_s > _LONGEST_PERIOD_S:
         raise BadInput(f"A drill would take too long at a period over {_LONGEST_PERIOD_S:g}s. Give a shorter --period.")
     run = setup.experiment.run
@@ -72,8 +72,8 @@ def drill(
         if not quiet:
             print(text, flush=True)
 
-    with scratch_folder() as folder, closing(Ground(folder)) as ground:
-        exercises = Exercises(ground, setup, Wiring(setup).plan(0))
+    with scratch_folder() as folder, closing(DrillRun(folder)) as ground:
+        exercises = Exercises(ground, setup, PlanBuilder(setup).plan(0))
         picked = _pick(list(exercises.all()), [faults] if isinstance(faults, str) else list(faults))
         check_armed(setup, arm)
         (folder / EXPERIMENT).write_text(replace(setup.experiment, run=run).toml(), encoding="utf-8")

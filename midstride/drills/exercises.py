@@ -8,17 +8,17 @@ from functools import partial
 
 import psutil
 
-from midstride.deploy.local import alive
-from midstride.drills.ground import START_S, Broken, Ground, kill
+from midstride.deploy.embedded import alive
+from midstride.drills.ground import START_S, Broken, DrillRun, kill
 from midstride.drills.notes import BAD_READING, BAD_REWARD, Kind, Note
 from midstride.drills.record import RELEASES
-from midstride.preparation import Setup
+from midstride.running.prepare import Setup
 from midstride.runtime.arrays import sha256
-from midstride.runtime.checkpoints import Checkpoints
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos, nanos
 from midstride.runtime.faults import Fault, FaultKind
 from midstride.runtime.node import Plan
-from midstride.runtime.store import CHECKPOINTS, read_summary
+from midstride.runtime.storage.checkpoints import Checkpoints
+from midstride.runtime.storage.store import CHECKPOINTS, read_summary
 
 _NOMINAL_PERIOD_NS = 10 * MILLISECOND
 _PAUSE_NS, _DISK_NS = 200 * MILLISECOND, 3 * SECOND
@@ -69,7 +69,7 @@ class Outcome:
 
 
 class Exercises:
-    def __init__(self, ground: Ground, setup: Setup, plan: Plan) -> None:
+    def __init__(self, ground: DrillRun, setup: Setup, plan: Plan) -> None:
         self.promises = Promises.of(setup, plan)
         self._ground, self._plan = ground, plan
         self._manual = setup.problem.hardware and setup.experiment.world.rearm == "manual"

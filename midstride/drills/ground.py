@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import psutil
 
-from midstride.deploy.local import alive, with_descendants
+from midstride.deploy.embedded import alive, with_descendants
 from midstride.drills.notes import Kind, Pipes
-from midstride.drills.record import Record
+from midstride.drills.record import DrillLog
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.faults import Fault
 
@@ -28,9 +28,9 @@ class Broken(Exception):
     """A promise was broken so that this run cannot be drilled further."""
 
 
-class Ground:
+class DrillRun:
     def __init__(self, folder: Path) -> None:
-        self.pipes, self.record = Pipes(folder), Record()
+        self.pipes, self.record = Pipes(folder), DrillLog()
         self.summary: dict[str, Any] = {}
         self.out = folder
         """The present run's folder."""
@@ -44,7 +44,7 @@ class Ground:
         self.stop()
         if not resume:
             self._runs += 1
-            self.out, self.record = self._folder / f"run-{self._runs}", Record()
+            self.out, self.record = self._folder / f"run-{self._runs}", DrillLog()
         command = [sys.executable, "-P", "-m", "midstride.drills.subject", str(self._folder), str(self.out)]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
         self._process = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)

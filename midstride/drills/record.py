@@ -11,7 +11,7 @@ _CHECK_TO_WRITE_NS = MILLISECOND  # the witness reads the clock a little after t
 _BURST = 4
 
 
-class Record:
+class DrillLog:
     def __init__(self) -> None:
         self.notes: list[Note] = []
         """Since the last `turn_page`."""

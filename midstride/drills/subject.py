@@ -12,17 +12,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
+from midstride.config.load import draft
 from midstride.drills.notes import Kind, Notebook
 from midstride.drills.witness import Witnessed
-from midstride.driving import Drive
-from midstride.launching import launch
-from midstride.preparation import set_up
-from midstride.rehearsal import rehearse
-from midstride.runs import resume
+from midstride.running.api import resume
+from midstride.running.dry_run import dry_run
+from midstride.running.launch import launch
+from midstride.running.prepare import set_up
+from midstride.running.session import Session
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.faults import Fault
-from midstride.runtime.store import EXPERIMENT, Store
-from midstride.targets import draft
+from midstride.runtime.storage.store import EXPERIMENT, Store
 
 
 class _Liaison:
@@ -30,25 +30,25 @@ class _Liaison:
         self._book, self._summaries = Notebook(folder), summaries
         self._obeying: threading.Thread | None = None
 
-    def __call__(self, drive: Drive) -> None:
+    def __call__(self, session: Session) -> None:
         if self._obeying is None:
-            self._obeying = threading.Thread(target=self._obey, args=(drive,), daemon=True)
+            self._obeying = threading.Thread(target=self._obey, args=(session,), daemon=True)
             self._obeying.start()
-        saved = drive.store.checkpoints.details
-        self.tell(drive.summary() | {"saved": saved["gauges"] if saved else None})
+        saved = session.store.checkpoints.details
+        self.tell(session.summary() | {"saved": saved["gauges"] if saved else None})
 
     def tell(self, summary: dict[str, object]) -> None:
         with suppress(BrokenPipeError):
             self._summaries.write(json.dumps(summary).encode() + b"\n")
 
-    def _obey(self, drive: Drive) -> None:
+    def _obey(self, session: Session) -> None:
         with open(0, "rb", buffering=0, closefd=False) as orders:  # a buffer's lock would be held at exit
             for order in map(json.loads, orders):
                 if order == "arm":
-                    drive.arm()
+                    session.arm()
                 else:
-                    drive.inject(Fault(*order), lambda now: self._book.note(Kind.INJECTED, at_ns=now))
-        drive.stop()
+                    session.inject(Fault(*order), lambda now: self._book.note(Kind.INJECTED, at_ns=now))
+        session.stop()
 
 
 def _main(folder: Path, out: Path) -> None:
@@ -60,8 +60,8 @@ def _main(folder: Path, out: Path) -> None:
             resume(out, arm=True, quiet=True, watch=liaison)
         else:
             with set_up(draft(folder / EXPERIMENT)) as setup, closing(Store(out)) as store:
-                wiring = Witnessed(rehearse(setup, acting=True, learning=False), folder=folder)
-                launch(wiring, store, "drill", quiet=True, watch=liaison)
+                builder = Witnessed(dry_run(setup, acting=True, learning=False), folder=folder)
+                launch(builder, store, "drill", quiet=True, watch=liaison)
     except (BadInput, RunFailed) as error:
         liaison.tell({"status": "failed", "cause": str(error)})
     except KeyboardInterrupt:

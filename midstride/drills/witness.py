@@ -13,15 +13,15 @@ from numpy.random import Generator
 from midstride.devices.device import Device, Sample
 from midstride.devices.spaces import Actions
 from midstride.drills.notes import Kind, Notebook
-from midstride.preparation import Setup
+from midstride.running.plan import PlanBuilder
+from midstride.running.prepare import Setup
 from midstride.runtime.arrays import finite
 from midstride.runtime.durations import Nanos
 from midstride.runtime.experience import Transition
 from midstride.runtime.messages import Command
-from midstride.runtime.node import Context, Inheritance, Node, Plan
-from midstride.wiring import Wiring
+from midstride.runtime.node import Context, Handover, Node, Plan
 
-Make = Callable[[Context, Inheritance], Node]
+Make = Callable[[Context, Handover], Node]
 
 
 class Witness:
@@ -67,13 +67,13 @@ class Witness:
 
 
 @dataclass(frozen=True)
-class Witnessed(Wiring):
+class Witnessed(PlanBuilder):
     folder: Path = Path()
     """Where the pipes are."""
 
     def plan(self, steps_so_far: int) -> Plan:
         witnesses: list[Witness] = []  # travels with the plan, so that each worker has its own
-        plain = Wiring(self.setup, wrap_device=partial(self._stand_before, witnesses))
+        plain = PlanBuilder(self.setup, wrap_device=partial(self._stand_before, witnesses))
         plan = plain.plan(steps_so_far)
         world, learner = plan.nodes["world"], plan.nodes["learner"]
         watched = {
@@ -92,8 +92,8 @@ def _watch_spare(folder: Path, warm_up: Callable[[], object]) -> None:
     Notebook(folder).note(Kind.SPARE)
 
 
-def _watch_commands(witnesses: list[Witness], make: Make, context: Context, inheritance: Inheritance) -> Node:
-    node: Any = make(context, inheritance)
+def _watch_commands(witnesses: list[Witness], make: Make, context: Context, handover: Handover) -> Node:
+    node: Any = make(context, handover)
     handle, witness = node.handlers[Command], witnesses.pop()
 
     def on_command(command: Command) -> None:
@@ -105,8 +105,8 @@ def _watch_commands(witnesses: list[Witness], make: Make, context: Context, inhe
     return node  # type: ignore[no-any-return]
 
 
-def _watch_learning(folder: Path, make: Make, context: Context, inheritance: Inheritance) -> Node:
-    node: Any = make(context, inheritance)
+def _watch_learning(folder: Path, make: Make, context: Context, handover: Handover) -> Node:
+    node: Any = make(context, handover)
     handle, book, gauges = node.handlers[Transition], Notebook(folder), node.gauges()
     book.note(Kind.RESTORED, gauges["samples"], gauges["version"])
 

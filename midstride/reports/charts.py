@@ -30,7 +30,7 @@ def duration(seconds: float) -> str:
 
 
 @dataclass(frozen=True)
-class Line:
+class Curve:
     name: str
     x: Array
     y: Array
@@ -72,7 +72,7 @@ class _Axis:
 
 def plot(
     title: str,
-    lines: Iterable[Line],
+    lines: Iterable[Curve],
     x_title: str = "world time",
     x_label: Label = duration,
     y_label: Label = number,
@@ -135,7 +135,7 @@ def swatch(colour: int, text: str, dashed: bool = False) -> str:
     return f'<span class="key"><i class="c{colour % COLOURS}{" dashed" * dashed}"></i>{escape(text)}</span>'
 
 
-def legend(lines: Iterable[Line]) -> str:
+def legend(lines: Iterable[Curve]) -> str:
     keys = (swatch(line.colour, line.name, line.style == "dashed") for line in lines)
     return f'<div class="legend">{"".join(keys)}</div>'
 

@@ -18,11 +18,11 @@ from midstride.reports.charts import duration, number
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import SECOND, parse_seconds
 from midstride.runtime.errors import BadInput
-from midstride.runtime.files import Damaged
-from midstride.runtime.outliers import wild_places
-from midstride.runtime.overview import BUCKETS, Overview
-from midstride.runtime.segments import Records
-from midstride.runtime.store import (
+from midstride.runtime.recording.mcap_files import Records
+from midstride.runtime.recording.overview import BUCKETS, Overview
+from midstride.runtime.storage.files import Damaged
+from midstride.runtime.storage.outliers import wild_places
+from midstride.runtime.storage.store import (
     EPISODES,
     EVALUATIONS,
     EVENTS,

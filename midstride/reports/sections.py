@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from midstride.reports.charts import Line, Markup, duration, lanes, number, paragraph, plot, shares, swatch, table
+from midstride.reports.charts import Curve, Markup, duration, lanes, number, paragraph, plot, shares, swatch, table
 from midstride.reports.evidence import Evidence, missed_causes, percent, reward_rates, split_wild
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import SECOND
-from midstride.runtime.histogram import Histogram
+from midstride.runtime.storage.metrics import Histogram
 
 _POINTS, _MOST_EVENTS, _LONGEST_TEXT, _MOST_LINES = 200, 60, 400, 8
 _GREY = 7
@@ -58,15 +58,15 @@ def facts(run: Evidence) -> dict[str, str]:
     return {name: str(value) for name, value in known.items() if value}
 
 
-def _curve(name: str, episodes: Array, colour: int, dashed: bool = False) -> Line:
+def _curve(name: str, episodes: Array, colour: int, dashed: bool = False) -> Curve:
     """Beyond a few hundred episodes, the means of neighbours, in a band from their 10% to their 90%."""
     episodes = split_wild(episodes)[0]
     if len(episodes) <= _POINTS:
-        return Line(name, episodes[:, 0], episodes[:, 1], colour, "dashed" if dashed else "line")
+        return Curve(name, episodes[:, 0], episodes[:, 1], colour, "dashed" if dashed else "line")
     groups = np.array_split(episodes, min(_POINTS, len(episodes) // 4))
     times, means = np.array([group.mean(axis=0) for group in groups]).T
     band = None if dashed else tuple(np.array([np.quantile(group[:, 1], [0.1, 0.9]) for group in groups]).T)
-    return Line(name, times, means, colour, "dashed" if dashed else "line", band)
+    return Curve(name, times, means, colour, "dashed" if dashed else "line", band)
 
 
 def learning(runs: Sequence[Evidence]) -> Iterator[str]:
@@ -81,7 +81,7 @@ def learning(runs: Sequence[Evidence]) -> Iterator[str]:
     title = "Return by episode" + " (mean, and 10% to 90%)" * banded
     yield plot(title, lines, zero=False, marks=marks)
     rates = [split_wild(reward_rates(run, points=64))[0] for run in runs]
-    lines = [Line(run.name, rates[index][:, 0], rates[index][:, 1], index) for index, run in enumerate(runs)]
+    lines = [Curve(run.name, rates[index][:, 0], rates[index][:, 1], index) for index, run in enumerate(runs)]
     yield plot("Reward per second", lines, zero=False, marks=marks)
     for run in runs:
         for what, rows in (
@@ -97,13 +97,13 @@ def learning(runs: Sequence[Evidence]) -> Iterator[str]:
                 )
 
 
-def _distribution(name: str, histogram: Histogram, colour: int) -> Line:
+def _distribution(name: str, histogram: Histogram, colour: int) -> Curve:
     """The share of samples that took longer than each time."""
     durations_ns, counts = histogram.bins()
     longer = np.cumsum(counts[::-1])[::-1] / counts.sum()
     ends_s, shown = np.r_[durations_ns[:1] * 0.99, durations_ns].repeat(2)[1:-1] / SECOND, longer.repeat(2)
     keep = np.unique(np.r_[np.linspace(0, len(shown) - 1, 2 * _POINTS).astype(int), np.arange(len(shown))[-60:]])
-    return Line(name, ends_s[keep], shown[keep], colour)
+    return Curve(name, ends_s[keep], shown[keep], colour)
 
 
 def reaction(runs: Sequence[Evidence]) -> Iterator[str]:
@@ -122,7 +122,7 @@ def reaction(runs: Sequence[Evidence]) -> Iterator[str]:
             if len(runs) == 1 or how == "mean":
                 seconds, values_us = run.series(name, how)  # type: ignore[arg-type]
                 label, colour = (label, int(how == "max")) if len(runs) == 1 else (run.name, index)
-                lines.append(Line(label, seconds, np.maximum(values_us, 0.1) / 1e6, colour))
+                lines.append(Curve(label, seconds, np.maximum(values_us, 0.1) / 1e6, colour))
     yield plot(
         "Reaction over the run" if len(runs) == 1 else "Median reaction over the run", lines, y_label=duration, log="y"
     )
@@ -193,16 +193,16 @@ def missed(run: Evidence) -> Iterator[str]:
         [[cause, f"{count:,.0f}", f"{count / scheduled:.2%}"] for cause, count in causes.items()],
     )
     seconds, on_time = run.ratio("on_time", "scheduled")
-    line = Line("", seconds, 1 - np.clip(on_time, 0, 1), 1, "area")
+    line = Curve("", seconds, 1 - np.clip(on_time, 0, 1), 1, "area")
     yield plot("Share missed", [line], y_label=lambda share: f"{share * 100:.3g}%")
 
 
 def weights(runs: Sequence[Evidence]) -> Iterator[str]:
-    ages = [Line(run.name, *run.series("weights_age_s"), index) for index, run in enumerate(runs)]
+    ages = [Curve(run.name, *run.series("weights_age_s"), index) for index, run in enumerate(runs)]
     yield plot("Age of the actor's weights", ages, y_label=duration)
     yield plot(
         "Updates per second",
-        [Line(run.name, *run.ratio("updates", points=64), index) for index, run in enumerate(runs)],
+        [Curve(run.name, *run.ratio("updates", points=64), index) for index, run in enumerate(runs)],
     )
 
 
@@ -218,25 +218,25 @@ def faults(run: Evidence) -> Iterator[str]:
 
 
 def agent(run: Evidence) -> Iterator[str]:
-    yield plot("Exploration: σ, as a share of its first value", [Line("", *run.series("learner.sigma"))])
+    yield plot("Exploration: σ, as a share of its first value", [Curve("", *run.series("learner.sigma"))])
     if max(holds := run.overview.holds, default=1) > 1:
         lengths, counts = np.array(sorted(holds.items())[:_POINTS]).T
-        line = Line("", lengths, counts / holds.total(), style="bars")
+        line = Curve("", lengths, counts / holds.total(), style="bars")
         yield plot(
             "Share of decisions by hold length", [line], "periods held", number, lambda share: f"{share * 100:.3g}%"
         )
     if run.count("simulations"):
-        yield plot("Planning budget: simulations for each search", [Line("", *run.ratio("simulations", "searches"))])
+        yield plot("Planning budget: simulations for each search", [Curve("", *run.ratio("simulations", "searches"))])
         if alone := run.count("policy_alone"):
             yield paragraph(f"{percent(alone / (alone + run.count('searches')))} of decisions were the policy's alone.")
     for name in run.overview.series:
         if name.startswith("learner.") and name != "learner.sigma" and not name.startswith("learner.wild_"):
-            yield plot(name.removeprefix("learner."), [Line("", *run.series(name))], zero=False)
+            yield plot(name.removeprefix("learner."), [Curve("", *run.series(name))], zero=False)
 
 
 def device(run: Evidence) -> Iterator[str]:
     totals = {name: total for name, total in run.summary.get("device", {}).items() if isinstance(total, int | float)}
     yield table(["Count", "total"], [[name, number(total)] for name, total in list(totals.items())[:_POINTS]])
     largest = sorted((name for name in totals if totals[name]), key=lambda name: -totals[name])[:_MOST_LINES]
-    lines = [Line(name, *run.series(f"device.{name}", "max"), index) for index, name in enumerate(largest)]
+    lines = [Curve(name, *run.series(f"device.{name}", "max"), index) for index, name in enumerate(largest)]
     yield plot("Running totals" if len(lines) > 1 else "".join(largest), lines)

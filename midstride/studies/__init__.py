@@ -10,8 +10,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from midstride.config.spelling import word
 from midstride.runtime.errors import BadInput
-from midstride.spelling import word
 
 if TYPE_CHECKING:
     from midstride.studies.lab import Study
@@ -35,7 +35,7 @@ def study(
     `quick` only shows that the study works, and `full` is the paper's size. `wall=False` leaves out the confirmations
     on the wall clock. Raises BadInput or RunFailed; a finding that does not appear is reported in the result.
     """
-    from midstride.deploy.cluster import joined
+    from midstride.deploy.cluster.connect import joined
     from midstride.studies.lab import Lab
 
     name = word(name)

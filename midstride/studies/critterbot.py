@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from midstride.devices.critterbot import COST_PER_S
+from midstride.commands.sweep import Trial
+from midstride.devices.sim.critterbot import COST_PER_S
 from midstride.runtime.arrays import Array
-from midstride.sweeps import Trial
 
 MEASURES = ("return", "current, Σ(i/30)² per 10 ms", "duration in ms")
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from midstride.commands.sweep import Trial
 from midstride.runtime.arrays import Array
 from midstride.studies.lab import Lab, curve
-from midstride.sweeps import Trial
 
 PIPELINES = ("sequential", "parallel", "skip")
 PUBLISHED = {

@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from midstride.intervals import Estimate, half_width
-from midstride.progress import table
-from midstride.runtime.checkpoints import Checkpoints, Saved
+from midstride.commands.sweep import Trial, sweep
+from midstride.config.load import EXAMPLES, Target
+from midstride.reports.intervals import Estimate, half_width
 from midstride.runtime.errors import RunFailed
-from midstride.runtime.store import CHECKPOINTS
-from midstride.sweeps import Trial, sweep
-from midstride.targets import EXAMPLES, Target
+from midstride.runtime.storage.checkpoints import Checkpoints, Saved
+from midstride.runtime.storage.store import CHECKPOINTS
+from midstride.terminal.progress import table
 
 Size = TypeVar("Size")
 

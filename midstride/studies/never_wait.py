@@ -8,11 +8,11 @@ from gymnasium.spaces import Discrete
 from matplotlib.axes import Axes
 from numpy.random import Generator
 
+from midstride.commands.sweep import Trial
 from midstride.devices.device import Sample
-from midstride.intervals import Estimate
+from midstride.reports.intervals import Estimate
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.studies.lab import Lab, curve, last_checkpoint
-from midstride.sweeps import Trial
 
 JOURNEY_S, HORIZON_S, STAGES = 1.0, 1.0, 100
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from midstride.devices.grid import Grid
+from midstride.devices.sim.grid import Grid
 from midstride.runtime.arrays import Array
 from midstride.studies.lab import Lab, curve, last_checkpoint
 

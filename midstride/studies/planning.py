@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from midstride.agents.planning import THINKING_SHARE, MctsSettings
-from midstride.devices.racecar import STEP_S
-from midstride.intervals import Estimate
+from midstride.commands.sweep import Trial
+from midstride.config.agents.planning import THINKING_SHARE, MctsSettings
+from midstride.devices.sim.racecar import STEP_S
+from midstride.reports.intervals import Estimate
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import format_seconds
 from midstride.runtime.errors import RunFailed
-from midstride.runtime.overview import Overview
+from midstride.runtime.recording.overview import Overview
 from midstride.studies.lab import Lab, curve
-from midstride.sweeps import Trial
 
 
 class Costs(NamedTuple):

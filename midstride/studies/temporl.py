@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from midstride import runs
+from midstride.running import api as runs
 from midstride.studies.lab import Lab, curve
 
 PUBLISHED = {  # the authors' 100 seeds: reward AUC and decisions

@@ -10,16 +10,17 @@ from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
-import toys
-from processes import MIDSTRIDE, WITH_TOYS, wait_for
 
-from midstride import prompts
-from midstride.deploy.local import alive
-from midstride.runtime.store import read_summary
+from midstride.deploy.embedded import alive
+from midstride.runtime.storage.store import read_summary
+from midstride.terminal import prompts
+
+from support import toys
+from support.processes import MIDSTRIDE, WITH_TOYS, wait_for
 
 DEVICE = """
 import os, time
-import toys
+from support import toys
 
 class Motor(toys.Counter):
     hardware = True
@@ -48,7 +49,7 @@ options.length = 1000000
 limits.action = 1
 rearm = "auto"
 [agent]
-kind = "toys:echo"
+kind = "support.toys:echo"
 """
 
 
@@ -209,7 +210,7 @@ def test_the_first_question_takes_nothing_typed_before_it(early, answer, confirm
 
 SPINNER = """
 import os, resource, time
-from midstride.runtime.cores import yield_when_stuck
+from midstride.runtime.clocks.cores import yield_when_stuck
 os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
 yield_when_stuck()
 before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-import toys
-from processes import MIDSTRIDE, WITH_TOYS, run_midstride, wait_for
 
 import midstride
-from midstride.deploy.local import alive
-from midstride.runtime.cores import claim_cores
-from midstride.runtime.store import read_summary
+from midstride.deploy.embedded import alive
+from midstride.runtime.clocks.cores import claim_cores
+from midstride.runtime.storage.store import read_summary
+
+from support import toys
+from support.processes import MIDSTRIDE, WITH_TOYS, run_midstride, wait_for
 
 COMMAND = [*MIDSTRIDE, "run"]
 
@@ -61,11 +62,11 @@ class Closing(toys.Counter):
 def test_an_inline_world_that_never_sleeps_loses_no_step_and_closes_its_device(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     world = {"kind": f"{__file__}:Closing", "period": "400us", "expiry": "10s", "options": {"length": 10**6}}
-    experiment = {"world": world, "agent": {"kind": "toys:echo"}, "run": {"placement": "inline"}}
+    experiment = {"world": world, "agent": {"kind": "support.toys:echo"}, "run": {"placement": "inline"}}
 
-    def watch(drive):
-        if drive.summary()["samples"] == 500:
-            drive.stop()
+    def watch(session):
+        if session.summary()["samples"] == 500:
+            session.stop()
 
     result = midstride.run(experiment, duration=60, out=tmp_path / "out", quiet=True, watch=watch)
     assert (result.summary["status"], result.summary["samples"]) == ("stopped", 500)
@@ -79,7 +80,7 @@ def test_no_process_even_tries_an_outside_address(tmp_path):
     trace = tmp_path / "trace"
     isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
     traced = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto", "-o", trace]
-    options = ["--set", "agent.kind=toys:echo", "--set", "run.placement=inline", "--for", "3s"]
+    options = ["--set", "agent.kind=support.toys:echo", "--set", "run.placement=inline", "--for", "3s"]
     subprocess.run([*isolated, *traced, *COMMAND, "Pendulum-v1", *options], env=WITH_TOYS, cwd=tmp_path, check=True)
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', trace.read_text()))
     assert "127.0.0.1" in addresses
@@ -89,7 +90,9 @@ def test_no_process_even_tries_an_outside_address(tmp_path):
 @pytest.mark.slow
 def test_an_exception_in_a_worker_ends_the_run_with_its_cause(tmp_path):
     file = tmp_path / "broken.toml"
-    file.write_text('[world]\nkind = "toys:Counter"\noptions.raises_at = 4\n[agent]\nkind = "toys:echo"\n')
+    file.write_text(
+        '[world]\nkind = "support.toys:Counter"\noptions.raises_at = 4\n[agent]\nkind = "support.toys:echo"\n'
+    )
     done = run_midstride("run", file, cwd=tmp_path)
     assert done.returncode == 1
     assert "the toy broke" in done.stderr.splitlines()[-1]
@@ -101,7 +104,7 @@ def test_two_runs_side_by_side_one_confined_to_a_core_without_real_time_priority
     core = str(min(os.sched_getaffinity(0)))
     no_privilege = ["setpriv", "--bounding-set", "-sys_nice"] if os.geteuid() == 0 else []
     confined = [*no_privilege, "prlimit", "--rtprio=0", "taskset", "-c", core]
-    options = ["Pendulum-v1", "--set", "agent.kind=toys:echo", "--steps", "100", "--out"]
+    options = ["Pendulum-v1", "--set", "agent.kind=support.toys:echo", "--steps", "100", "--out"]
     runs = [
         subprocess.Popen([*confined, *COMMAND, *options, tmp_path / "a"], env=WITH_TOYS),
         subprocess.Popen([*COMMAND, *options, tmp_path / "b", "--set", "run.placement=agent-thread"], env=WITH_TOYS),
@@ -126,7 +129,7 @@ def see(observation):
 if __name__ == "__main__":
     gymnasium.register("Mine-v0", Mine, max_episode_steps=10)
     for _ in range(2):
-        changes = {"perception.function": see, "agent.kind": "toys:echo", "run.placement": "inline"}
+        changes = {"perception.function": see, "agent.kind": "support.toys:echo", "run.placement": "inline"}
         print("steps", [row.steps for row in midstride.run("Mine-v0", episodes=2, set=changes, quiet=True).episodes])
 """
 

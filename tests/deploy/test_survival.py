@@ -10,19 +10,20 @@ from pathlib import Path
 
 import psutil
 import pytest
-from processes import MIDSTRIDE, WITH_TOYS, wait_for
 
 import midstride
-from midstride.deploy.local import alive
-from midstride.runtime.store import read_episodes, read_summary
+from midstride.deploy.embedded import alive
+from midstride.runtime.storage.store import read_episodes, read_summary
+
+from support.processes import MIDSTRIDE, WITH_TOYS, wait_for
 
 pytestmark = pytest.mark.slow
 EXPERIMENT = """
 [world]
-kind = "toys:Counter"
+kind = "support.toys:Counter"
 options.length = 20
 [agent]
-kind = "toys:echo"
+kind = "support.toys:echo"
 [run]
 checkpoint_every = "200ms"
 """

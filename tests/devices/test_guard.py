@@ -4,12 +4,13 @@ import time
 
 import numpy as np
 import pytest
-from emulated import KINDS, settings
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
-from own_hardware import Motor, guard, variant
 
 import midstride
 from midstride import BadInput, DeviceFault, Sample
+
+from support.emulated import KINDS, settings
+from support.own_hardware import Motor, guard, variant
 
 
 def test_hardware_needs_limits_and_a_simulator_does_not():

@@ -4,12 +4,13 @@ import time
 
 import numpy as np
 import pytest
-from emulated import SERVOS, Rig
-from own_hardware import Motor, guard, variant
 
 import midstride
 from midstride import DeviceFault, Sample
 from midstride.runtime.durations import SECOND, nanos
+
+from support.emulated import SERVOS, Rig
+from support.own_hardware import Motor, guard, variant
 
 servo_kinds = pytest.mark.parametrize("kind", SERVOS)
 PERIOD = nanos(0.025)
@@ -213,7 +214,7 @@ def test_your_own_hardware_is_halted_when_the_host_stood_still_and_a_simulator_i
 
 OWN = """
 import fcntl, pathlib
-from own_hardware import Motor
+from support.own_hardware import Motor
 HERE = pathlib.Path(__file__).parent
 
 class Locked(Motor):

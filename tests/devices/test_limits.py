@@ -5,9 +5,7 @@ import tomllib
 
 import numpy as np
 import pytest
-from emulated import KINDS, SERVOS, Rig, settings
 from gymnasium.spaces import Box, Discrete
-from own_hardware import Motor, guard, variant
 
 import midstride
 from midstride import BadInput, DeviceFault, Sample
@@ -16,6 +14,9 @@ from midstride.devices.emulators.servos import Loop
 from midstride.devices.reach import within_reach
 from midstride.devices.spaces import Actions
 from midstride.runtime.durations import SECOND
+
+from support.emulated import KINDS, SERVOS, Rig, settings
+from support.own_hardware import Motor, guard, variant
 
 BOARD = {"duty": 0.8, "speed": 28, "current": 2.5}
 ARM = {"speed": 1, "current": 1.2, "temperature": 55}

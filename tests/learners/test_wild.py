@@ -3,7 +3,6 @@
 from types import SimpleNamespace
 
 import gymnasium
-import linear_agents
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import PendulumEnv
@@ -11,17 +10,19 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import midstride
-from midstride.actors.network import mlp
-from midstride.actors.perception import Perception, Recipe
+from midstride.actors.nets.network import mlp
+from midstride.actors.perception.history import Perception, PerceptionConfig
 from midstride.actors.policy import Problem
-from midstride.agents import KINDS
+from midstride.config.agents import KINDS
 from midstride.devices.device import Sample
-from midstride.learners.planning import Planning, SearchMemory
-from midstride.learners.replaying import ReplayLearner
-from midstride.learners.screen import Screen
-from midstride.ranges import tile_ranges
+from midstride.learners.deep.mcts import MctsRule, SearchMemory
+from midstride.learners.deep.off_policy import ReplayLearner
+from midstride.learners.wild_values import WildValueFilter
+from midstride.running.tile_ranges import tile_ranges
 from midstride.runtime.arrays import sha256, snapshot
 from midstride.runtime.experience import Choice, Transition
+
+from support import linear_agents
 
 LINEAR = ["sarsa", "expected-sarsa", "q-learning", "monte-carlo", "temporl", "actor-critic"]
 DEEP = ["sac", "dqn", "temporl", "pipeline", "mcts"]
@@ -47,7 +48,7 @@ def deep(kind, sensors=2, **problem):
     task = Problem(sensors, Box(-1, 1, (1,)) if kind == "sac" else Discrete(2), 0.1, 1.0, **problem)
     if kind == "mcts":
         keys = {"batch": 8, "step_size": 1e-3, "exploration": 0.1, "exploration_steps": 0, "curiosity": 0}
-        return ReplayLearner(Planning(SearchMemory(task, 3, 500), mlp(2, (8,), 3), rng, period_s=0.1, **keys), 1, 0)
+        return ReplayLearner(MctsRule(SearchMemory(task, 3, 500), mlp(2, (8,), 3), rng, period_s=0.1, **keys), 1, 0)
     keys = {"hidden": (8,), "batch": 8, "warmup": 0, "updates_per_step": 1, "replay_size": 500}
     if kind == "pipeline":
         kind, keys = "dqn", keys | {"pipeline": "parallel"}
@@ -77,7 +78,7 @@ def ordinary(steps=200):
 
 def screened(readings, rewards):
     """The screen, and the steps that it let through."""
-    screen = Screen(lambda: None, len(readings[0]))
+    screen = WildValueFilter(lambda: None, len(readings[0]))
     return screen, [sound for step in deep_steps("dqn", readings, rewards) for sound in screen.admit(step)]
 
 
@@ -265,7 +266,7 @@ def test_found_tile_ranges_leave_out_wild_readings():
 
 @pytest.mark.parametrize("features", [True, False])
 def test_a_reading_outside_a_discrete_space_gives_no_state(features):
-    perception = Perception(Recipe(features=features), MultiDiscrete([3, 3]), Discrete(2), 0)
+    perception = Perception(PerceptionConfig(features=features), MultiDiscrete([3, 3]), Discrete(2), 0)
     assert (perception.perceive(np.array([1, 65535]), 0, 0), perception.wild) == (None, True)
     assert (perception.perceive(np.array([1, 2]), 0, 0) is None, perception.wild) == (False, False)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from midstride import BadInput
 from midstride.runtime.durations import format_seconds, nanos, parse_seconds
-from midstride.runtime.histogram import Histogram
+from midstride.runtime.storage.metrics import Histogram
 
 
 @pytest.mark.parametrize(

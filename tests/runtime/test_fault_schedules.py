@@ -4,19 +4,20 @@ import random
 from dataclasses import replace
 from itertools import pairwise
 
-import chaos
-import chaos_pipeline
 import numpy as np
 import pytest
-from chaos import MS
 
-from midstride import RunFailed, wiring
-from midstride.actors.perception import Perceiver
+from midstride import RunFailed
+from midstride.actors.perception.history import PerceptionNode
+from midstride.devices.node import _ACTING, WorldNode
 from midstride.devices.spaces import Actions
-from midstride.devices.world import _ACTING, World
-from midstride.learners.learning import Learning
-from midstride.learners.replay import Replay
+from midstride.learners.deep.replay import ReplayBuffer
+from midstride.learners.node import LearnerNode
+from midstride.running import plan as builder
 from midstride.runtime.worker import Worker
+
+from support import chaos, chaos_pipeline
+from support.chaos import MS
 
 SEEDS, PIPELINED_SEEDS = range(300), range(300, 360)
 NODES = ("world", "perception", "actor", "learner")
@@ -86,7 +87,7 @@ def broken_invariants(seed):
     require("recovery", result.summary["status"] == "finished", result.summary)
     require("recovery", commands[-1].at_ns > end_ns - 500 * MS < trace.learned[-1][0], commands[-1], end_ns)
 
-    replay, held = Replay(1, 3, chaos.REPLAY_ROWS), trace.learner.replay
+    replay, held = ReplayBuffer(1, 3, chaos.REPLAY_ROWS), trace.learner.replay
     if trace.saved:
         replay.load(trace.saved.first_row, trace.saved.rows)
     same = (replay.oldest, replay.written) == (held.oldest, held.written) and np.array_equal(replay.table, held.table)
@@ -110,7 +111,7 @@ def forget_incarnation(worker, envelope):
     return ((envelope[0], worker._roster[envelope[0]], *envelope[2:]),)
 
 
-def forget_episode(world, command, obey=World._on_command):
+def forget_episode(world, command, obey=WorldNode._on_command):
     if command.action is None or world._last is None:
         return obey(world, command)
     phase, world._phase = world._phase, _ACTING
@@ -129,18 +130,18 @@ def forget_total(world, *arguments):
 
 
 MUTATIONS = {
-    "expired": before(World, "__init__", lambda _, c, d, rules, s: (c, d, replace(rules, expiry_ns=10**10), s)),
-    "left standing": (World, "_watch_expiry", lambda *_: None),
+    "expired": before(WorldNode, "__init__", lambda _, c, d, rules, s: (c, d, replace(rules, expiry_ns=10**10), s)),
+    "left standing": (WorldNode, "_watch_expiry", lambda *_: None),
     "finite": (Actions, "for_device", lambda _, action: action),
-    "old episode": (World, "_on_command", forget_episode),
+    "old episode": (WorldNode, "_on_command", forget_episode),
     "old incarnation": before(Worker, "receive", forget_incarnation),
-    "reward": before(World, "_publish", forget_total),
-    "gap": before(Perceiver, "_on_observation", lambda _, observation: (observation._replace(gaps=0),)),
-    "false join": before(Learning, "_on_transition", forget_losses),
+    "reward": before(WorldNode, "_publish", forget_total),
+    "gap": before(PerceptionNode, "_on_observation", lambda _, observation: (observation._replace(gaps=0),)),
+    "false join": before(LearnerNode, "_on_transition", forget_losses),
     "queue": before(Worker, "__init__", lambda _, name, plan, *rest: (name, replace(plan, queue_length=9999), *rest)),
-    "fresh weights": (Learning, "_restore", lambda *_: None),
-    "saved replay": before(Learning, "_on_orders", lambda _, o: (o._replace(saved_rows=o.saved_rows + 1),)),
-    "recovery": (wiring, "_BEAT_NS", 2000 * MS),
+    "fresh weights": (LearnerNode, "_restore", lambda *_: None),
+    "saved replay": before(LearnerNode, "_on_orders", lambda _, o: (o._replace(saved_rows=o.saved_rows + 1),)),
+    "recovery": (builder, "_BEAT_NS", 2000 * MS),
 }
 
 

@@ -2,16 +2,17 @@
 
 from itertools import pairwise
 
-import chaos
 import numpy as np
 import pytest
-from chaos import MS, fault
 
 import midstride
 from midstride import RunFailed
-from midstride.folders import trained
-from midstride.runtime.store import read_episodes
+from midstride.running.saved_runs.folders import trained
+from midstride.runtime.storage.store import read_episodes
 from midstride.runtime.supervisor import CRASH_LOOP
+
+from support import chaos
+from support.chaos import MS, fault
 
 AT = "3005ms"  # between two ticks, and a second after the first checkpoint
 ENDS = ["kill", "freeze", "spin"]
@@ -171,7 +172,7 @@ def test_a_disk_that_is_full_for_the_whole_run_leaves_control_alone_and_loses_no
 
 
 def test_replay_too_large_for_one_message_is_saved_in_pieces(monkeypatch):
-    monkeypatch.setattr("midstride.learners.learning._MOST_ROW_BYTES", 500)
+    monkeypatch.setattr("midstride.learners.node._MOST_ROW_BYTES", 500)
     trace, _ = play(changes={"run.checkpoint_every": "1h"}, duration=3)
     saved = trace.saved.rows["state"]
     held = trace.learner.replay

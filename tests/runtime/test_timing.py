@@ -9,16 +9,16 @@ from itertools import count
 import numpy as np
 import pytest
 
-from midstride.preparation import set_up
-from midstride.runtime import cores
-from midstride.runtime.alarm import Alarm
+from midstride.config.load import draft
+from midstride.running.plan import PlanBuilder
+from midstride.running.prepare import set_up
+from midstride.runtime.clocks import cores
+from midstride.runtime.clocks.wall import Alarm
 from midstride.runtime.durations import MICROSECOND, MILLISECOND, NEVER
 from midstride.runtime.messages import Command, State
-from midstride.runtime.node import Placed, Plan, Taping
-from midstride.runtime.packing import unpack
-from midstride.runtime.taping import CALL_COLUMNS, SEND_COLUMNS, Taper, untable
-from midstride.targets import draft
-from midstride.wiring import Wiring
+from midstride.runtime.node import NodeSpec, Plan, Tracing
+from midstride.runtime.recording.packing import unpack
+from midstride.runtime.recording.trace import CALL_COLUMNS, SEND_COLUMNS, Tracer, untable
 
 
 def test_an_alarm_never_rings_early_and_repeats_on_its_own_grid():
@@ -34,27 +34,30 @@ def test_an_alarm_never_rings_early_and_repeats_on_its_own_grid():
         assert not select.select([alarm.descriptor], (), (), 0.01)[0]
 
 
-def answering(taper, numbers):
+def answering(tracer, numbers):
     """As an actor that answers each state with a command."""
     for number in numbers:
         state, action = State(1, number, number, 0.0, 0, 0, False, np.zeros(1)), np.full(2, number, np.float32)
-        taper.calls += print, ("there", 0, number, number, state), 10 * number, 10 * number + 1, 0
-        taper.sent.append(("here", 0, number, number, Command(1, number, number, action, True)))
+        tracer.calls += print, ("there", 0, number, number, state), 10 * number, 10 * number + 1, 0
+        tracer.sent.append(("here", 0, number, number, Command(1, number, number, action, True)))
 
 
 @pytest.mark.parametrize("ending", ["in pieces", "by a checkpoint"])
 def test_a_tape_packed_over_many_cycles_holds_every_step_once_and_in_order(ending):
-    nodes = {"actor": Placed("here", (State,), (Command,), None, NEVER), "eyes": Placed("there", (), (), None, NEVER)}
-    plan = Plan(nodes, (0,), taping=Taping(100 * MICROSECOND, 2**14, 2**20, NEVER))
-    taper, tapes = Taper("here", 0, plan, count(step=10 * MICROSECOND).__next__), []  # each look at the clock: 10 µs
-    taper._owners = {print: 1}
-    answering(taper, range(1, 201))
+    nodes = {
+        "actor": NodeSpec("here", (State,), (Command,), None, NEVER),
+        "eyes": NodeSpec("there", (), (), None, NEVER),
+    }
+    plan = Plan(nodes, (0,), tracing=Tracing(100 * MICROSECOND, 2**14, 2**20, NEVER))
+    tracer, tapes = Tracer("here", 0, plan, count(step=10 * MICROSECOND).__next__), []  # each look at the clock: 10 µs
+    tracer._owners = {print: 1}
+    answering(tracer, range(1, 201))
     for number in range(201, 240 if ending == "in pieces" else 204):
-        tapes += filter(None, [taper.advance()])
+        tapes += filter(None, [tracer.advance()])
         assert not tapes or number > 205
-        answering(taper, [number])
+        answering(tracer, [number])
     assert len(tapes) == (ending == "in pieces")
-    first, second = (unpack(tape.contents) for tape in [*tapes, *taper.pack()])
+    first, second = (unpack(tape.contents) for tape in [*tapes, *tracer.pack()])
     assert (first["batch"], second["batch"]) == (0, 1)
     for tape, numbers in ((first, range(1, 201)), (second, range(201, number + 1))):
         assert untable(tape["calls"], CALL_COLUMNS)["began_ns"].tolist() == [10 * it for it in numbers]
@@ -73,10 +76,10 @@ def test_a_tape_packed_over_many_cycles_holds_every_step_once_and_in_order(endin
     ],
 )
 def test_only_a_fast_world_with_its_core_to_itself_never_sleeps(placement, period, role):
-    changes = {"world.period": period, "run.placement": placement, "agent.kind": "toys:echo"}
+    changes = {"world.period": period, "run.placement": placement, "agent.kind": "support.toys:echo"}
     with set_up(draft("Pendulum-v1", changes)) as setup:
-        wiring = Wiring(setup)
-        assert wiring.postings(wiring.plan(0))["world"].role == role
+        builder = PlanBuilder(setup)
+        assert builder.worker_configs(builder.plan(0))["world"].role == role
 
 
 def test_a_world_that_never_sleeps_stays_under_the_kernels_share_for_real_time(monkeypatch):

@@ -3,7 +3,7 @@
 from midstride import Choice, Transition
 from midstride.runtime.durations import NEVER
 from midstride.runtime.messages import QUEUE_LENGTH, Command, Notice
-from midstride.runtime.node import Inheritance, Placed, Plan
+from midstride.runtime.node import Handover, NodeSpec, Plan
 from midstride.runtime.worker import Worker
 
 
@@ -22,9 +22,9 @@ class Bench:
         self.log, self.now_ns, self.sequence = [], 0, 0
         self.handlers = dict.fromkeys((Command, Transition), self.handle)
         self.react = react
-        plan = Plan({"node": Placed("here", (Command, Transition), (Notice,), self.make, NEVER)}, (0,), NEVER // 2)
+        plan = Plan({"node": NodeSpec("here", (Command, Transition), (Notice,), self.make, NEVER)}, (0,), NEVER // 2)
         self.worker = Worker("here", plan, {"here": 0, "there": 1}, lambda: self.now_ns, bool, self.transmit)
-        self.worker.start(Inheritance())
+        self.worker.start(Handover())
         self.log.clear()
 
     def make(self, context, _):

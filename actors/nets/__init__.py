@@ -1,0 +1,1 @@
+"""Small neural networks, as compiled kernels."""

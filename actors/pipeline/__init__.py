@@ -1,0 +1,1 @@
+"""A network whose layers run on different workers."""

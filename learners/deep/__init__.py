@@ -1,0 +1,1 @@
+"""Learners that train neural networks from a replay buffer."""

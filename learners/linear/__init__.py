@@ -1,0 +1,1 @@
+"""Learners over tables and tile coding."""

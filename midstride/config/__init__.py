@@ -1,0 +1,1 @@
+"""Experiment files: their tables, and the user's code that they name."""

@@ -1,0 +1,1 @@
+"""Any world as a real-time Gymnasium environment."""

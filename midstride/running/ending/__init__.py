@@ -1,0 +1,1 @@
+"""How a run ends, and what then happens to its device."""

@@ -1,0 +1,146 @@
+"""Takes a drafted experiment to a finished run: checks it, asks for arming, fills its folder, and drives it."""
+
+import json
+import os
+import statistics
+import tomllib
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from midstride.config.experiment import Experiment, RunSettings
+from midstride.config.load import Draft
+from midstride.config.project import references, watching_files
+from midstride.config.usercode import importing
+from midstride.deploy.cluster.connect import joined
+from midstride.reports import tensorboard as boards
+from midstride.reports.page import report
+from midstride.running.dry_run import dry_run
+from midstride.running.memory import free_earlier_runs
+from midstride.running.plan import PlanBuilder
+from midstride.running.prepare import Setup, set_up
+from midstride.running.saved_runs.stored_code import StoredCode, store_code
+from midstride.running.session import Session, Watcher
+from midstride.runtime.arrays import Weights
+from midstride.runtime.errors import BadInput, RunFailed
+from midstride.runtime.storage import files
+from midstride.runtime.storage.metrics import EpisodeRow
+from midstride.runtime.storage.store import DEVICE, EXPERIMENT, Store
+from midstride.terminal.output import shielded_output
+from midstride.terminal.progress import preparing
+from midstride.terminal.view import View
+
+Arming = bool | Callable[[], bool]
+"""Whether hardware may move, or a function that asks."""
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path | None
+    experiment: Experiment
+    summary: dict[str, Any]
+    episodes: list[EpisodeRow]
+    evaluations: list[EpisodeRow]
+    """The greedy episodes of `run.evaluate_every`."""
+    weights: Weights | None
+    video: Path | None = None
+
+    @property
+    def returns(self) -> list[float]:
+        return [row.reward for row in self.episodes]
+
+    @property
+    def mean_return(self) -> float | None:
+        return statistics.fmean(self.returns) if self.episodes else None
+
+
+def prepare(stack: ExitStack, drafted: Draft, address: str | None, quiet: bool, learning: bool = True) -> Setup:
+    """Check the experiment and try its agent, moving nothing. `stack` holds what the run needs until it ends."""
+    refuse_while_importing()
+    free_earlier_runs()
+    if (settings := drafted.check("run", RunSettings)).tensorboard:
+        boards.check_installed()
+    if address is not None and settings.clock == "virtual":
+        raise BadInput("A run on the virtual clock is a single process. Leave out --address, or use `sweep`.")
+    stack.enter_context(shielded_output())
+    with preparing(quiet):
+        stack.enter_context(joined(address))
+        setup = stack.enter_context(set_up(drafted))
+        PlanBuilder(setup).check_hosts(learning)
+        with watching_files(setup.project):
+            return dry_run(setup, acting=True, learning=learning)
+
+
+def refuse_while_importing() -> None:
+    if script := importing.get():
+        raise BadInput(f'{script} starts a run when it is imported. Put that under `if __name__ == "__main__":`.')
+
+
+def check_armed(setup: Setup, arm: Arming) -> None:
+    if setup.problem.hardware:
+        insist_on_arming(arm)
+
+
+def insist_on_arming(arm: Arming) -> None:
+    if not (arm() if callable(arm) else arm):
+        raise BadInput("This experiment moves hardware. Clear its surroundings, then add --arm (in Python, arm=True).")
+
+
+def launch(
+    builder: PlanBuilder, store: Store, name: str, quiet: bool, watch: Watcher | None = None, new_code: bool = False
+) -> Result:
+    """Run to the end. With `new_code`, the folder gets another copy of the user's code. Raises RunFailed."""
+    if store.folder:
+        try:
+            _describe(store.folder, builder.setup, store.metrics.world_seconds, new_code)
+        except OSError as error:
+            raise BadInput(f"Cannot write to {store.folder}: {error.strerror}. Free it, or use another.") from None
+        except TypeError as error:
+            raise BadInput(f"The experiment cannot be stored: {error}. Use numbers, text, lists and tables.") from None
+    with ExitStack() as stack:
+        watchers: list[Watcher] = [] if quiet else [stack.enter_context(View(name))]
+        if watch:
+            watchers.append(watch)
+
+        def watch_all(session: Session) -> None:
+            while store.metrics.printed:
+                print(store.metrics.printed.popleft(), end="", flush=True)
+            for watcher in watchers:
+                watcher(session)
+
+        session = Session(builder, store, watch_all)
+        saved = session.complete()
+        if saved and store.folder:
+            try:
+                report(store.folder)
+            except BadInput as refusal:
+                store.notice(str(refusal))
+        watch_all(session)
+    summary = session.summary()
+    if summary["status"] == "failed":
+        kept = f" What was learned is in {store.folder}." if store.folder and saved and summary["samples"] else ""
+        raise RunFailed(f"{summary['cause'].rstrip('.')}.{kept}")
+    if not saved:
+        raise RunFailed(
+            f"The end of the run could not be saved in {store.folder}: {store.trouble or 'the disk stalled'}."
+        )
+    weights = builder.evaluating or store.checkpoints.weights
+    experiment = builder.setup.experiment
+    return Result(store.folder, experiment, summary, list(store.episodes), list(store.evaluations), weights)
+
+
+def _describe(folder: Path, setup: Setup, world_seconds: float, new_code: bool) -> None:
+    """Write the user's code, the experiment and the device. Every path in them is relative to the folder."""
+    tables, stored = tomllib.loads(setup.experiment.toml()), StoredCode.read(folder)
+    if stored is None or new_code:
+        stored = store_code(folder, setup.project, references(tables), setup.experiment_file, world_seconds)
+    version = stored.versions[-1]
+    tables = version.drafted_at(Path(version.folder), Draft("", tables, folder)).tables
+    if record := tables["world"].get("emulator", {}).get("record"):
+        tables["world"]["emulator"]["record"] = os.path.relpath(os.path.realpath(record), folder.resolve())
+    files.replace(folder / DEVICE, json.dumps(setup.device_spec).encode())
+    files.replace(folder / EXPERIMENT, tomli_w.dumps(tables).encode())

@@ -1,0 +1,86 @@
+"""Joins the recording, and TensorBoard, to a run that has a folder."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gymnasium.spaces import flatdim
+
+from midstride.reports.tensorboard import TensorBoardLog, remove_oldest
+from midstride.running.prepare import Setup
+from midstride.runtime.durations import NEVER, nanos
+from midstride.runtime.errors import explain
+from midstride.runtime.node import Context, Plan, Tracing
+from midstride.runtime.recording.mcap_files import SHARE
+from midstride.runtime.recording.recorder import Recorder
+from midstride.runtime.storage.store import EXPERIMENT, REPORT, Store
+
+VIRTUAL_PERIODS = 2000
+"""On the virtual clock, calls are recorded for this long: enough for the report, at little cost in speed."""
+_BATCH_BYTES, _BEHIND_BYTES = 2**14, 2**22
+_LARGEST_KEYFRAME_BYTES = 250_000_000
+_BOARD_BYTES = 500_000  # the scalars may take this much after the recording has no room left
+
+
+class RecordingWriter:
+    def __init__(self, store: Store, folder: Path, setup: Setup, plan: Plan) -> None:
+        run, period_ns = setup.experiment.run, nanos(setup.problem.period_s)
+        bound_bytes, wall = int(run.recording.removesuffix("MB")) * 10**6, run.clock == "wall"
+        limit_bytes = min(bound_bytes // SHARE, _LARGEST_KEYFRAME_BYTES)
+        # With no timers of its own, recording leaves the virtual clock's order of events as it is.
+        with_beats = not wall and 8 * flatdim(setup.observation_space) * plan.beat_ns // period_ns < limit_bytes
+        tracing = Tracing(
+            period_ns,
+            None if with_beats else _BATCH_BYTES,
+            limit_bytes,
+            NEVER if wall or run.replayable else VIRTUAL_PERIODS * period_ns,
+        )
+        self.plan = replace(plan, tracing=tracing if bound_bytes else None)
+        about = {"experiment": (folder / EXPERIMENT).read_text("utf-8"), "device": setup.device_spec}
+        self.recorder = Recorder(folder, plan, period_ns, bound_bytes, store, about)
+        self._store, self._notices = store, 0
+        self._board = TensorBoardLog(folder) if run.tensorboard else None
+        if self._board:
+            self.recorder.sinks.append(self._board.add)
+        self._troubled = False
+        self._folder = folder
+        store.expendable += [self._remove_report, self._remove_scalars]
+
+    def ordering(self, context: Context) -> Context:
+        """The supervisor's context, with the recorder's wish for keyframes added to its orders."""
+        return replace(context, send=lambda orders: context.send(orders._replace(keyframe=self.recorder.keyframe)))
+
+    @property
+    def behind(self) -> bool:
+        """Whether to `write` at once. A simulation makes images faster than any schedule would store them."""
+        return self.recorder.waiting_bytes > _BEHIND_BYTES and not self._troubled
+
+    def write(self, last: bool) -> None:
+        """It never raises: checkpoints are written next, and matter more."""
+        with (metrics := self._store.metrics).lock:
+            news, self._notices = metrics.counts["notices"] - self._notices, metrics.counts["notices"]
+            for text in list(metrics.notices)[-news:] if news else ():
+                self.recorder.note(text)
+        try:
+            self.recorder.write(last, self._store.notice)
+            if self._board and self._store.room_bytes() > -_BOARD_BYTES:
+                self._board.flush()
+            elif self._board:
+                self._store.notice_once("The disk is nearly full, so TensorBoard's scalars are not being written.")
+        except Exception as error:
+            if not self._troubled:
+                self._store.notice(f"Cannot write the recording: {getattr(error, 'strerror', None) or explain(error)}.")
+            self._troubled = True
+        else:
+            self._troubled = False
+
+    def _remove_report(self) -> bool:
+        """That of an earlier stretch. This one ends with its own."""
+        found = (self._folder / REPORT).is_file()
+        if found:
+            (self._folder / REPORT).unlink()
+        return found
+
+    def _remove_scalars(self) -> bool:
+        if removed := remove_oldest(self._folder):
+            self._store.notice_once("The disk is full, so TensorBoard's scalars were removed to save a checkpoint.")
+        return removed

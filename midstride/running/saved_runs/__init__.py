@@ -1,0 +1,1 @@
+"""Takes up an earlier run: its weights, its code and its limits."""

@@ -1,0 +1,94 @@
+"""Keeps the meaning of trained weights when `resume`, `eval` or `--init-from` takes them up."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from midstride.config.load import Draft, draft
+from midstride.config.project import references
+from midstride.config.spelling import word
+from midstride.devices.spec import SpecDevice
+from midstride.learners.node import checked_arrays
+from midstride.running.prepare import Setup
+from midstride.running.saved_runs.folders import read_device_spec
+from midstride.runtime.arrays import Weights
+from midstride.runtime.errors import BadInput
+from midstride.runtime.messages import Checkpoint
+from midstride.runtime.storage.checkpoints import Saved
+from midstride.runtime.storage.store import DEVICE, EXPERIMENT
+
+KEPT_ROWS = 10_000
+"""Of the earlier replay. With none, the first few new samples would be overfitted; with all, they would be drowned."""
+_MEANING = {
+    "perception": ("normalise", "history", "actions", "applied", "age", "tilings", "tiles", "low", "high"),
+    "agent": ("layer_norm", "action_range"),
+}
+"""Keys that change what weights mean, and may leave their shapes alone."""
+
+
+def with_agent_of(drafted: Draft, source: Path, earlier: Draft) -> Draft:
+    """The source's `[agent]` and `[perception]` are the defaults, since its weights mean nothing without them."""
+    tables = {name: earlier.tables.get(name, {}) | drafted.tables.get(name, {}) for name in ("agent", "perception")}
+    kind, earlier_kind = str(tables["agent"]["kind"]), earlier.tables["agent"]["kind"]
+    if word(kind) != earlier_kind and not (":" in kind and ":" in earlier_kind):
+        raise BadInput(f"{source} trained {earlier_kind}, and this experiment has {kind}. Remove agent.kind.")
+    inherited = references(tables).items() - references(drafted.tables).items()
+    if any(not reference.rpartition(":")[0].endswith(".py") for _, reference in inherited):
+        drafted = replace(drafted, import_roots=earlier.import_roots)
+    return keeping_meaning(replace(drafted, tables=drafted.tables | tables), source)
+
+
+def keeping_meaning(drafted: Draft, source: Path) -> Draft:
+    """The draft with the range of actions that the source's weights were trained on.
+
+    Raises BadInput if it would read those weights in another way.
+    """
+    earlier = draft(source / EXPERIMENT).tables
+    for table, keys in _MEANING.items():
+        for key in keys:
+            if drafted.tables.get(table, {}).get(key) != earlier.get(table, {}).get(key):
+                raise BadInput(f"{table}.{key} differs from that of {source}, whose weights depend on it. Remove it.")
+    if "action_range" in earlier["agent"] or not (source / DEVICE).exists():
+        return drafted
+    if not isinstance(space := SpecDevice(read_device_spec(source)).action_space, Box):
+        return drafted
+    return drafted.changed({"agent.action_range": [space.low.ravel(), space.high.ravel()]})
+
+
+def action_range_notice(setup: Setup) -> str | None:
+    """For the user, if the agent's actions and the device's limits differ."""
+    if setup.experiment.agent.action_range is None:
+        return None
+    low, high = (np.array2string(np.array(bound), precision=3) for bound in setup.experiment.agent.action_range)
+    return (
+        f"The agent was trained on actions from {low} to {high}, and keeps to those, in the device's units. "
+        "They are clipped to the device's present limits."
+    )
+
+
+def check_fit(setup: Setup, saved: Weights | None, whose: str = "The checkpoint's weights") -> None:
+    fresh = checked_arrays(setup.agent().learner.weights(), "weights")
+    for name, array in fresh.items():
+        if saved is not None and (name not in saved or saved[name].shape != array.shape):
+            raise BadInput(f"{whose} ({name}) do not fit this agent and perception. Undo the change, or run anew.")
+
+
+def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
+    """The source's learner, with this run's own random numbers and counts."""
+    then, now = (device_spec["action_space"] for device_spec in (read_device_spec(source), setup.device_spec))
+    if any(np.ravel(then.get(key)).tolist() != np.ravel(now.get(key)).tolist() for key in ("kind", "n", "shape")):
+        raise BadInput(f"The actions of this world do not match those of {source}. Start from a run with the same.")
+    tiled = setup.problem.features is not None and setup.experiment.perception.low is None
+    if tiled and SpecDevice(read_device_spec(source)).observation_space != setup.observation_space:
+        raise BadInput(
+            f"The features of {source} cover its own observation space, and this world has another. "
+            "Set perception.low and perception.high for both, and train anew."
+        )
+    random = json.dumps(np.random.default_rng(setup.experiment.run.seed).bit_generator.state)
+    gauges = {name: value for name, value in saved.details["gauges"].items() if not name.startswith("wild_")}
+    details = saved.details | {"gauges": gauges | {"samples": 0}, "random": random}
+    state = {name: array for name, array in saved.state.items() if name != "wild_counts"}
+    return Checkpoint(0, details, saved.weights, state, saved.first_row, saved.first_row, saved.rows)

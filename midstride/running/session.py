@@ -1,0 +1,214 @@
+"""Drives a wired run to its end on either clock, while writing its folder and showing it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from midstride.config.experiment import TAIL_SHARES
+from midstride.deploy.ray_host import ray_host
+from midstride.devices.node import DEVICE_COUNT
+from midstride.running.ending.device_janitor import claiming, device_janitor
+from midstride.running.ending.signals import pausing_before_suspension, stopping_on_signals
+from midstride.running.ending.verdict import failure
+from midstride.running.plan import PlanBuilder
+from midstride.running.recording import RecordingWriter
+from midstride.running.summary import summarise
+from midstride.runtime.clocks.virtual import VirtualHost
+from midstride.runtime.clocks.wall import WallLoop
+from midstride.runtime.durations import NEVER, SECOND, nanos
+from midstride.runtime.errors import explain
+from midstride.runtime.messages import Beat, Episode, Orders, Tape
+from midstride.runtime.node import DRIVER, REPORTS, Context, Handover, NodeSpec, Plan
+from midstride.runtime.storage.store import ARM_REQUEST, Store, read_summary
+from midstride.runtime.supervisor import Host, Status, Supervisor
+
+Watcher = Callable[["Session"], None]
+"""Called in the caller's thread a few times a second, off the control path."""
+_LOOK_EVERY_S, _WRITE_EVERY_S, _EARLY_WRITE_S, _LAST_WRITE_S = 0.1, 0.5, 3.0, 30.0
+_EVENTS_PER_SLICE = 200
+
+
+class Session:
+    """One stretch of a run. A watcher may read `store`, and call `summary`, `stop`, `pause` and `arm`."""
+
+    def __init__(self, builder: PlanBuilder, store: Store, watch: Watcher) -> None:
+        self.builder, self.store, self._watch = builder, store, watch
+        self._experiment = experiment = builder.setup.experiment
+        self._plan = builder.plan(store.metrics.counts["steps"])
+        self._recording = None
+        if store.folder:
+            self._recording = RecordingWriter(store, store.folder, builder.setup, self._plan)
+            self._plan = self._recording.plan
+        faults = [fault.fault(experiment.run) for fault in experiment.faults]
+        thrifty = experiment.run.clock == "virtual" and not faults
+        self._hardware, checkpoint_ns = builder.setup.problem.hardware, nanos(experiment.run.checkpoint_every)
+        self._supervisor = Supervisor(self._plan, store, faults, checkpoint_ns, thrifty, self._hardware, self._judge)
+        self._last_power: str | None = None
+        self._written_halt: int | None = None
+        """The halt that summary.json shows, which is the one that `midstride arm` answers."""
+        self._host: Host | None = None
+        self.over = False
+        """True only in the last call to a watcher."""
+        self._began_s = time.monotonic() - store.metrics.counts["wall_ns"] / SECOND
+        self.stop, self.arm = self._supervisor.request_stop, self._supervisor.request_arming
+        self.pause = self._supervisor.request_pause
+        self.inject = self._supervisor.request_fault
+        if store.folder:  # 0.2.0 kept the device's totals in the summary alone
+            for name, total in read_summary(store.folder).get("device", {}).items():
+                if isinstance(total, int | float):
+                    store.metrics.counts.setdefault(f"{DEVICE_COUNT}{name}", total)  # type: ignore[arg-type]
+        self._first_summary = self.summary()
+
+    def summary(self) -> dict[str, Any]:
+        return summarise(self._supervisor, self._host, self.store, time.monotonic() - self._began_s, self._last_power)
+
+    def complete(self) -> bool:
+        """Run to the end, and say whether everything reached the disk."""
+        self._take_arm_request()  # one left from before this run must not arm it later
+        self._flush()
+        with stopping_on_signals(self.stop):
+            try:
+                (self._on_virtual_clock if self._experiment.run.clock == "virtual" else self._on_wall_clock)()
+            except BaseException as error:
+                if not self._supervisor.over:
+                    self._supervisor.abandon(explain(error))
+                raise
+            finally:
+                saved = self._write_last()
+        self.over = True
+        return saved
+
+    def _judge(self, outcome: Status) -> str | None:
+        fault = self.store.metrics.gauges.get("world", {}).get("fault", "")
+        before = self._first_summary | {"samples": self._supervisor.backlog.first_samples or 0}
+        learning = self.builder.evaluating is None
+        return failure(self.builder.setup, before, self.summary(), fault, outcome == "stopped", learning)
+
+    def _with_supervisor(self, host: Host) -> Plan:
+        self._host = host
+        recording = self._recording
+
+        def attach(context: Context, _: Handover) -> Supervisor:
+            return self._supervisor.attach(recording.ordering(context) if recording else context, host)
+
+        nodes = {"supervisor": NodeSpec(DRIVER, REPORTS, (Orders,), attach, NEVER)}
+        if recording:
+            nodes["recorder"] = NodeSpec(DRIVER, (Beat, Episode, Tape), (), lambda *_: recording.recorder, NEVER)
+        return replace(self._plan, nodes={**self._plan.nodes, **nodes})
+
+    def _flush(self, last: bool = False) -> bool:
+        def record_and_summarise() -> dict[str, Any]:
+            if self._recording:
+                self._recording.write(last)
+            summary = self.summary()
+            if summary["halt_number"] != self._written_halt:
+                self._take_arm_request()  # it was made before anyone could know of this halt
+                self._written_halt = summary["halt_number"]
+            return summary
+
+        return self.store.flush(record_and_summarise)
+
+    def _tail(self) -> Callable[[], int] | None:
+        if not (tail_s := self._experiment.virtual.tail):
+            return None
+        rng, shares, extras_s = self._plan.rng("tail", 0), np.array([0.5, *TAIL_SHARES]), np.array([0, *tail_s])
+        return lambda: nanos(float(np.interp(rng.random(), shares, extras_s)))
+
+    def _on_virtual_clock(self) -> None:
+        host = VirtualHost(nanos(self._experiment.virtual.link), self._tail())
+        looked_s = written_s = recorded_s = time.monotonic()
+        try:
+            host.boot(self._with_supervisor(host), self._supervisor.roster)
+            while not self._supervisor.over:
+                host.advance(_EVENTS_PER_SLICE)
+                if (now_s := time.monotonic()) - looked_s > _LOOK_EVERY_S:
+                    looked_s = now_s
+                    self._watch(self)
+                if now_s - written_s > 2 * _WRITE_EVERY_S or self.store.injected:
+                    written_s = recorded_s = now_s
+                    self._flush()
+                elif self._recording and (self._recording.behind or now_s - recorded_s > _WRITE_EVERY_S):
+                    recorded_s = now_s
+                    self._recording.write(last=False)  # far cheaper than a checkpoint
+        finally:
+            host.close()
+
+    def _on_wall_clock(self) -> None:
+        """Supervising and writing have threads of their own, so neither waits for the terminal or the other."""
+        supervisor = self._supervisor
+        with (
+            self._guarding_hardware(),
+            ExitStack() as outermost,
+            ray_host(self._plan, self.builder.worker_configs(self._plan)) as host,
+        ):
+            loop = WallLoop(DRIVER, self._with_supervisor(host), supervisor.roster, host.sockets, host.attachment)
+            outermost.callback(loop.close)  # only once the workers have read the order to leave
+            supervising = threading.Thread(target=self._supervise, args=(loop,), name="supervisor", daemon=True)
+            supervising.start()
+            threading.Thread(target=self._keep_writing, name="store", daemon=True).start()
+            try:
+                while supervisor.status == "starting" and supervising.is_alive():
+                    self._watch(self)
+                    supervising.join(0.02)
+                host.clear_control_core()
+                if supervising.is_alive():
+                    host.keep_spare()
+                while supervising.is_alive():
+                    self._watch(self)
+                    supervising.join(_LOOK_EVERY_S)
+            finally:
+                self.stop()
+                supervising.join()
+                self._write_last(_EARLY_WRITE_S, last=False)  # Ray can end this process while it shuts down
+
+    @contextmanager
+    def _guarding_hardware(self) -> Iterator[None]:
+        """Within the block, hardware is halted when this process is suspended or killed."""
+        if not self._hardware:
+            yield
+            return
+        with (
+            pausing_before_suspension(self.pause, self._supervisor.pause_pending),
+            device_janitor(self.builder.setup.world, self._note_power) as claim,
+        ):
+            self._plan = claiming(self._plan, claim)
+            yield
+
+    def _note_power(self, power: str | None) -> None:
+        self._last_power = power
+
+    def _supervise(self, loop: WallLoop) -> None:
+        try:
+            loop.link()
+            loop.worker.start(Handover())
+            loop.serve()
+        except Exception as error:
+            self._supervisor.abandon(explain(error))
+
+    def _keep_writing(self) -> None:
+        while not self._supervisor.over:
+            self._flush()
+            if self._take_arm_request() and self._written_halt is not None:
+                self.arm(self._written_halt)
+            time.sleep(_WRITE_EVERY_S)
+
+    def _take_arm_request(self) -> bool:
+        with suppress(OSError):
+            if self.store.folder:
+                (self.store.folder / ARM_REQUEST).unlink()
+                return True
+        return False
+
+    def _write_last(self, patience_s: float = _LAST_WRITE_S, last: bool = True) -> bool:
+        """In a thread, so that a stalled disk cannot keep the process for ever."""
+        self.store.injected.clear()
+        outcome = []
+        writing = threading.Thread(target=lambda: outcome.append(self._flush(last)), daemon=True)
+        writing.start()
+        writing.join(patience_s)
+        return any(outcome)

@@ -1,0 +1,71 @@
+"""`summary.json`: the state of a run at one moment."""
+
+from typing import Any
+
+from midstride.devices.node import DEVICE_COUNT
+from midstride.runtime.durations import SECOND
+from midstride.runtime.storage.store import FORMAT, Store
+from midstride.runtime.supervisor import Host, Supervisor
+from midstride.runtime.transport.discovery import DELAY, DELAY_ERROR
+
+
+def summarise(
+    supervisor: Supervisor, host: Host | None, store: Store, wall_seconds: float, last_power: str | None = None
+) -> dict[str, Any]:
+    """`wall_seconds` is the run's total. `last_power` is known once the device is closed. Safe in any thread."""
+    metrics = store.metrics
+    with metrics.lock:
+        counts, world, learner = (
+            metrics.counts.copy(),
+            metrics.gauges.get("world", {}),
+            metrics.gauges.get("learner", {}),
+        )
+        reaction_us, notices = metrics.timings["reaction"].quantiles_us(), list(metrics.notices)
+        weights_age_s = metrics.gauges.get("actor", {}).get("weights_age_s")
+        links = {
+            name.removeprefix(DELAY): metrics.timings[name].quantiles_us()
+            | {"error": metrics.timings[name.replace(DELAY, DELAY_ERROR)].quantiles_us()["max"]}
+            for name in sorted(metrics.timings)
+            if name.startswith(DELAY)
+        }
+        if not learner and store.checkpoints.details:
+            learner = store.checkpoints.details["gauges"]
+    counts["wall_ns"] = round(wall_seconds * SECOND)
+    for name in ("wild_readings", "wild_rewards"):  # the learner keeps these totals, in its checkpoints
+        if name in learner:
+            counts[name] = int(learner[name])
+    device = {name.removeprefix(DEVICE_COUNT): n for name, n in counts.items() if name.startswith(DEVICE_COUNT)}
+    scheduled = counts["scheduled"] - world.get("awaited", 0)
+    workers = {
+        name: (host.describe(name) if host else {"host": None, "pid": None}) | {"restarts": counts[f"restarts.{name}"]}
+        for name in supervisor.workers
+    }
+    return {
+        "format": FORMAT,
+        "status": supervisor.status,
+        "cause": supervisor.cause or None,
+        "steps": counts["steps"],
+        "episodes": counts["episodes"],
+        "samples": learner.get("samples", 0),
+        "updates": learner.get("updates", 0),
+        "world_seconds": round(counts["world_ns"] / SECOND, 6),
+        "wall_seconds": round(wall_seconds, 3),
+        "on_time": min(counts["on_time"] / scheduled, 1.0) if scheduled > 0 else None,
+        "missed": max(scheduled - counts["on_time"], 0),
+        "reaction_us": reaction_us,
+        "link_delay_us": links,
+        "weights_sha256": store.checkpoints.weights_sha256,
+        "best": store.best(),
+        "below_best": store.below_best(),
+        "weights_age_s": weights_age_s,
+        "waiting": learner.get("waiting") or None,
+        "halted": world.get("halted") or None,
+        "needs_arming": world.get("needs_arming", False),
+        "halt_number": world["halt_number"] if world.get("needs_arming") else None,
+        "power": last_power or world.get("power"),
+        "save_trouble": store.trouble or None,
+        "workers": workers,
+        "device": world.get("device", {}) | device,
+        "counts": dict(sorted(counts.items())),
+        "notices": notices,
+    }

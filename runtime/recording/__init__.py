@@ -1,0 +1,1 @@
+"""Records what the nodes did, and replays it."""

@@ -1,0 +1,193 @@
+"""A replay gives the run's commands and weights, or says where it cannot."""
+
+import json
+import tracemalloc
+
+import pytest
+
+import midstride
+from midstride import BadInput
+from midstride.runtime.recording import keyframes
+from midstride.runtime.recording.mcap_files import RecordingFiles
+
+from support import toys
+from support.processes import run_midstride
+from support.recorded import AGENTS, midstride_command, record, record_agent, wanderer
+
+
+def assert_complete(folder, result):
+    replayed = midstride.replay(folder)
+    assert replayed.ok and replayed.complete, replayed
+    assert replayed.commands >= result.summary["steps"] // 2
+    assert replayed.weights_match and replayed.weights_sha256 == result.summary["weights_sha256"]
+    return replayed
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_each_kind_of_agent_replays_exactly(tmp_path, agent):
+    result = record_agent(agent, tmp_path, steps=300)
+    assert result.summary["updates"] > 0
+    assert_complete(tmp_path, result)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_each_kind_of_agent_replays_from_a_keyframe_alone(tmp_path, agent, monkeypatch):
+    flush = RecordingFiles.flush
+
+    def close_files_early(self, last=False):
+        bound, self._bound_bytes = self._bound_bytes, 80_000
+        self._older, older = {}, self._older  # and keep them all
+        flush(self, last)
+        self._bound_bytes, self._older = bound, older | self._older
+
+    monkeypatch.setattr(RecordingFiles, "flush", close_files_early)
+    monkeypatch.setattr("midstride.running.session._WRITE_EVERY_S", 0.0)
+    record_agent(agent, tmp_path, steps=900)
+    paths = sorted((tmp_path / "recording").iterdir())
+    assert len(paths) >= 3
+    paths[0].unlink()
+    replayed = midstride.replay(tmp_path)
+    assert replayed.ok and replayed.weights_match and not replayed.complete, replayed
+    assert 100 < replayed.commands < 900 and "trimmed" in replayed.limits[0]
+    elsewhere = run_midstride("replay", tmp_path, "--json", cwd=tmp_path)  # where compiled code has other addresses
+    assert json.loads(elsewhere.stdout)["commands"] == replayed.commands
+
+
+def test_a_keyframe_outlasts_a_release_that_moves_its_code_to_other_lines():
+    frozen = keyframes.freeze(adder(2), {}, 2**20)
+    frozen["root"][2][2] += 7  # the closure's first line
+    assert keyframes.thaw(frozen, {})(3) == 5
+
+
+def adder(amount):
+    return lambda value: value + amount
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"run.placement": "inline"},
+        {"run.placement": "agent-thread", "agent.learn_first": True},
+        {"perception.actions": 2, "perception.history": 2, "run.evaluate_every": 2},
+        {
+            "faults": [
+                {"kind": kind, "node": "actor", "at": "0.5s", "amount": amount}
+                for kind, amount in (("loss", 0.3), ("delay", "12ms"))
+            ]
+        },
+    ],
+    ids=["inline", "learn-first", "history", "bad-links"],
+)
+def test_any_placement_and_bad_links_replay_exactly(tmp_path, changes):
+    assert_complete(tmp_path, record(tmp_path, changes, wanderer(), steps=300))
+
+
+def test_nested_observations_replay(tmp_path):
+    assert_complete(tmp_path, record(tmp_path, None, toys.tables(toys.Nested), steps=50))
+
+
+def test_a_replay_makes_no_device(tmp_path, monkeypatch):
+    result = record(tmp_path, steps=50)
+    monkeypatch.delattr(toys, "Counter")
+    assert_complete(tmp_path, result)
+
+
+def test_the_first_command_that_differs_is_named(tmp_path):
+    record(tmp_path, None, wanderer(unseeded_at=31), steps=100)
+    outcome = midstride_command("replay", tmp_path, "--json")
+    replayed = json.loads(outcome.stdout)
+    assert outcome.exit_code == 1 and replayed["commands"] == 30
+    assert replayed["difference"].startswith("At 0.300 s of world time, command 31 had the action")
+
+
+def test_weights_that_differ_are_named_though_no_command_does(tmp_path):
+    record(tmp_path, None, wanderer(unseeded_learner=True), steps=100)
+    replayed = midstride.replay(tmp_path)
+    assert not replayed.ok and "checkpoint 1 had the weights" in replayed.difference
+
+
+def test_a_summary_with_other_weights_fails(tmp_path):
+    summary = record(tmp_path, steps=50).summary
+    (tmp_path / "summary.json").write_text(json.dumps(summary | {"weights_sha256": "0" * 64}))
+    replayed = midstride.replay(tmp_path)
+    assert not replayed.ok and replayed.weights_match is False
+
+
+def test_a_resumed_run_replays_across_its_stretches(tmp_path):
+    record_agent("sac", tmp_path, steps=150)
+    assert assert_complete(tmp_path, midstride.resume(tmp_path, steps=150, quiet=True)).commands >= 298
+
+
+@pytest.mark.parametrize("node", ["world", "perception", "actor", "learner"])
+def test_a_crash_leaves_a_gap_that_is_named_and_the_rest_is_verified(tmp_path, node, monkeypatch):
+    monkeypatch.setattr("midstride.running.session._WRITE_EVERY_S", 0.0)
+    record(tmp_path, {"faults": [{"kind": "kill", "node": node, "at": "2.13s"}]}, wanderer(), duration=8)
+    replayed = midstride.replay(tmp_path)
+    assert replayed.ok and replayed.weights_match and not replayed.complete, replayed
+    assert f"The {node} was replaced" in str(replayed)
+    assert replayed.verified_seconds[0][0] < 0.5 and 1.5 < replayed.verified_seconds[0][1] < 3.5
+    assert replayed.verified_seconds[-1][1] > 7.5
+
+
+def test_the_disk_bound_holds_throughout_and_the_rest_replays(tmp_path, monkeypatch):
+    monkeypatch.setattr("midstride.running.session._LOOK_EVERY_S", 0.0)
+    monkeypatch.setattr("midstride.running.session._WRITE_EVERY_S", 0.0)
+    sizes = []
+
+    def weigh(_):
+        sizes.append(sum(path.stat().st_size for path in tmp_path.glob("recording/*")))
+
+    record(tmp_path, {"run.recording": "1MB"}, wanderer("support.recorded:Noisy"), steps=3000, watch=weigh)
+    assert 700_000 < max(sizes) <= 1_000_000
+    replayed = midstride.replay(tmp_path)
+    assert replayed.ok and replayed.weights_match and not replayed.complete
+    assert replayed.commands > 300 and replayed.verified_seconds[0][0] > 15
+
+
+def test_an_agent_that_is_not_data_replays_from_the_start_and_says_when_it_cannot(tmp_path):
+    target = wanderer("support.recorded:Noisy", holds="generator")
+    assert_complete(tmp_path / "whole", record(tmp_path / "whole", None, target, steps=100))
+    result = record(tmp_path / "cut", {"run.recording": "1MB"}, target, steps=6000)
+    replayed = midstride.replay(tmp_path / "cut")
+    assert not replayed.ok and "Nothing could be verified" in str(replayed)
+    assert result.summary["status"] == "finished"
+
+
+def test_a_long_virtual_run_says_how_to_make_it_replayable(tmp_path):
+    toys.play(None, wanderer(), steps=2500, out=tmp_path)
+    replayed = midstride.replay(tmp_path)
+    assert replayed.ok and 1800 < replayed.commands < 2500 and "run.replayable" in str(replayed)
+
+
+def test_damage_fails_and_a_cut_off_end_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("midstride.running.session._WRITE_EVERY_S", 0.0)
+    record(tmp_path, None, wanderer(), steps=1000)
+    path = tmp_path / "recording" / "000001.mcap"
+    whole = path.read_bytes()
+    middle = len(whole) // 2
+    path.write_bytes(
+        whole[:middle] + bytes(byte ^ 0xFF for byte in whole[middle : middle + 999]) + whole[middle + 999 :]
+    )
+    damaged = midstride.replay(tmp_path)
+    assert not damaged.ok and damaged.commands > 200 and "000001.mcap is damaged" in str(damaged)
+    path.write_bytes(whole[:middle])
+    cut = midstride.replay(tmp_path)
+    assert cut.ok and not cut.complete and cut.commands > 200 and "killed" in str(cut)
+
+
+def test_a_folder_with_no_recording_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="has no recording"):
+        midstride.replay(tmp_path)
+    toys.play({"run.recording": "off"}, steps=20, out=tmp_path)
+    with pytest.raises(BadInput, match="has no recording"):
+        midstride.replay(tmp_path)
+    assert "Is it learning?" in (tmp_path / "report.html").read_text()
+
+
+def test_steps_that_cannot_be_replayed_are_not_held_in_memory(tmp_path):
+    toys.play(None, wanderer("support.recorded:Noisy"), steps=12_000, out=tmp_path)  # 12 MB of readings
+    tracemalloc.start()
+    replayed = midstride.replay(tmp_path)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert replayed.ok and replayed.recorded_commands > 12_000 and peak_bytes < 12e6

@@ -1,0 +1,134 @@
+"""The real sketch, compiled for an Uno and run on simavr, under the real driver. Times are the simulated board's."""
+
+import shutil
+import signal
+import struct
+import subprocess
+from importlib.resources import files
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from midstride.devices.device import DeviceFault
+from midstride.devices.robots import arduino_protocol as frames
+
+from support.emulated import Paced, Rig, settings
+
+ARDUINO = Path("/usr/share/arduino/hardware/arduino/avr")
+SIMAVR = Path("/usr/include/simavr")
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("avr-g++") and shutil.which("cc") and ARDUINO.is_dir() and SIMAVR.is_dir()),
+    reason="needs the AVR toolchain: apt-get install arduino-core-avr gcc-avr avr-libc libsimavr-dev libelf-dev gcc",
+)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder, core = tmp_path_factory.mktemp("firmware"), ARDUINO / "cores/arduino"
+    library = Path(str(files("midstride.devices"))) / "firmware/Midstride"
+    flags = "-mmcu=atmega328p -DF_CPU=16000000L -DDECIMAL_DIG=__DECIMAL_DIG__ -Os -ffunction-sections -fdata-sections"
+    avr = ["avr-gcc", *flags.split(), "-I", core, "-I", ARDUINO / "variants/standard"]
+    c_sources = [core / f"{name}.c" for name in ("wiring", "wiring_analog", "wiring_digital", "WInterrupts", "hooks")]
+    cpp_sources = [core / f"{name}.cpp" for name in ("main", "HardwareSerial", "HardwareSerial0", "Print", "abi")]
+    cpp, sketch = ["-std=gnu++11", "-fno-exceptions", "-fno-threadsafe-statics"], library / "examples/MotorEncoder"
+    for command in (
+        [*avr, "-c", *c_sources],
+        [*avr, *cpp, "-c", *cpp_sources],
+        [*avr, *cpp, "-Wall", "-Wextra", "-Werror", "-I", library / "src", "-xc++", "-c", sketch / "MotorEncoder.ino"],
+        ["cc", "-O2", "-I", SIMAVR, Path(__file__).with_name("uno.c"), "-o", "uno", "-lsimavr", "-lm"],
+    ):
+        subprocess.run(command, cwd=folder, check=True)
+    subprocess.run([*avr, "-Wl,--gc-sections", *folder.glob("*.o"), "-lm", "-o", "sketch.elf"], cwd=folder, check=True)
+    return folder
+
+
+class Uno:
+    def __init__(self, process):
+        self.process, self.port = process, process.stdout.readline().strip()
+
+    def driver(self, **keys):
+        return Paced(settings("arduino", port=self.port, reply_timeout="100ms", **keys).build())
+
+    def pins(self):
+        """What the motor's pins do, as (ms, ms since the last frame arrived, state, duty)."""
+        heard = 0.0
+        for line in self.process.stdout:
+            at, what, duty = line.split()
+            if what == "delimiter":
+                heard = float(at)
+            else:
+                yield float(at), float(at) - heard, what, float(duty)
+
+
+@pytest.fixture
+def uno(built):
+    with subprocess.Popen([built / "uno", built / "sketch.elf"], stdout=subprocess.PIPE, text=True) as process:
+        yield Uno(process)
+        process.kill()
+
+
+def test_it_describes_itself_as_the_emulator_does_and_drives_its_motor(uno):
+    with uno.driver(watchdog="2s") as paced:
+        emulated = Rig("arduino").build().robot.drive
+        assert paced.robot.drive._description == emulated._description
+        sample = paced.arm().until(lambda sample: sample.observation[0] > 6, 0.5)
+        assert sample.observation[1] == pytest.approx(0.5 * 30 / 1.1, rel=0.06)  # the steady state of uno.c's motor
+        paced.until(lambda sample: sample.observation[1] < -10, -0.5)
+        paced.robot.halt()
+    uno.process.kill()
+    *_, last = pins = list(uno.pins())
+    assert max(duty for *_, duty in pins) == pytest.approx(0.5, abs=0.005)
+    assert last[1] < 2 and last[2] == "brake"
+
+
+@pytest.mark.parametrize("state", ["brake", "coast"])
+def test_it_halts_within_its_lease_and_ignores_late_commands(uno, state):
+    paced = uno.driver(safe_state=state, ramp="0s").arm()
+    drive = paced.robot.drive
+    paced.until(lambda sample: sample.observation[1] > 5, 0.5)
+    # Armed afresh in the same write, in case a busy machine let the lease run out just now.
+    arm = frames.encode(frames.ARM, 0, frames.ARM_BODY.pack(drive._boot, 100, frames.STOPS.index(state)))
+    drive.port.write(arm + frames.encode(frames.COMMAND, 0, struct.pack("<f", 0.75)))
+    pins = uno.pins()
+    next(pin for pin in pins if pin[3] > 0.7)
+    _, silence_ms, *_ = next(pin for pin in pins if pin[2] == state)
+    print(f"halted {silence_ms:.1f} ms after the last command")
+    assert 100 <= silence_ms <= 120
+    drive.command([0.75])
+    drive.port.latency = 10**10
+    assert not drive._state(frames.READ)[2]
+    drive.port.close()
+    uno.process.kill()
+    assert not any(pin[3] for pin in pins)
+
+
+def test_a_reboot_is_noticed_and_leaves_the_motor_off(uno):
+    with uno.driver(watchdog="2s") as paced:
+        paced.arm().until(lambda sample: sample.observation[1] > 5, 0.5)
+        uno.process.send_signal(signal.SIGUSR1)
+        with pytest.raises(DeviceFault, match="rebooted"):
+            paced.until(lambda sample: False, 0.5)
+        paced.robot.drive.port.latency = 10**10
+        assert not paced.robot.drive._state(frames.READ)[2]
+        paced.robot.halt()
+        paced.arm().until(lambda sample: sample.observation[1] < -5, -0.5)
+
+
+def test_its_parser_drops_damage_and_stays_in_step(uno):
+    rng, command = Random(0), frames.encode(frames.COMMAND, 1, struct.pack("<f", 1.0))
+    inside = range(2, len(command) - 1)
+    damaged = [command[:at] + command[at + 1 :] for at in inside]
+    damaged += [command[:at] + rng.randbytes(1) + command[at:] for at in inside]
+    damaged += [rng.randbytes(rng.randrange(100)) for _ in range(40)] + [b"\xff" * 300]
+    damaged += [frames.encode(frames.COMMAND, 1, struct.pack("<f", value)) for value in (float("nan"), float("inf"))]
+    damaged += [frames.encode(kind, 1, rng.randbytes(size)) for kind in b"ACDR" for size in (2, 7, 60)]
+    with uno.driver(watchdog="2s") as paced:
+        drive = paced.arm().robot.drive
+        drive.port.latency = 10**10
+        for noise in damaged:
+            list(drive.engage())
+            drive.port.write(noise)
+            assert drive.read() is not None  # the very next frame
+    uno.process.kill()
+    assert not any(pin[3] for pin in uno.pins())

@@ -1,0 +1,1 @@
+"""Devices, agents and helpers that several test modules use."""
