@@ -1,15 +1,22 @@
-"""The protocol of a world."""
+"""The Device protocol: what the runtime asks of a robot or a simulator."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from gymnasium.spaces import Space
 from numpy.random import Generator
 
 from midstride.runtime.durations import Nanos
 
+SpaceValue: TypeAlias = Any
+"""A member of a Gymnasium space: a number, an array, or a dict or tuple of them. Only the space knows which."""
+AnySpace: TypeAlias = Space[SpaceValue]
+
 
 class Sample(NamedTuple):
-    observation: Any
+    """One reading of a device."""
+
+    observation: SpaceValue
     """A member of the device's observation space."""
     reward: float = 0.0
     """All that accrued since the previous sample. For a cost per second, multiply by the time between them."""
@@ -17,58 +24,32 @@ class Sample(NamedTuple):
     """The task itself ended."""
     truncated: bool = False
     """The episode was cut short, by a time limit say."""
-    applied: Any = None
+    applied: SpaceValue = None
     """The action in force when the sample was taken, in the form that `write` returns. None if that is the last
     one written. It is for a device whose ramp moves on between writes."""
+    captured_ns: Nanos | Mapping[str, Nanos] | None = None
+    """When the reading was taken, on the clock of `now`: one time, or one for each key of a Dict observation.
+    None means now."""
 
 
 class DeviceFault(Exception):
     """The device is unplugged, rebooted or past a limit. It is halted, and `reset` is tried once it is re-armed."""
 
 
-class Device(Protocol):
-    """A robot or a simulator. No call waits without a bound, and nothing moves before the first `reset`.
+class MinimalDevice(Protocol):
+    """The members that a user's class must have. `Device` adds the optional ones."""
 
-    The order is `reset`, then `read` once a period and `write` whenever a command arrives or expires, until a
-    sample ends the episode. `halt` may come at any time, also twice or before `reset`; only `tend`, `reset` or
-    `close` follows it. A device is made once to check the experiment, closed, and made again in the world's worker.
-    If that worker is killed, hardware is made once more, and gets only `halt` and `close`.
-
-    Optional attributes:
-        safe_action     written when a command expires. Hardware must have one. Default: the Box's midpoint, or
-                        the first Discrete action.
-        period_s        the default period.
-        delay_s         how long a written action takes to show in a sample, beyond the next reading.
-        watchdog_s      the device stops by itself this long after the last call.
-        counts()        a dict of named running totals, such as errors per servo. Shown to the user.
-        episodes_completed(count)
-                        told the run's total before each `reset`, also after a restart, for a task that changes.
-        tend(now)       called once a period while the device is halted, to look after it: to switch off a motor that
-                        overheats, say. It starts no motion. Returns a notice for the user, or None.
-        needs_tending   while it is true, a run that is ending keeps calling `tend`, for up to 10 s, before `close`.
-        power()         one sentence on whether torque or drive is on, or that this is unknown. It may be a plain
-                        attribute. It is read often, so it does not talk to the hardware. A run's last lines show it.
-        close()         releases the port or the simulator.
-    """
-
-    @property
-    def observation_space(self) -> Space[Any]: ...
-
-    @property
-    def action_space(self) -> Space[Any]:
-        """A Box or a Discrete."""
-        ...
-
-    @property
-    def hardware(self) -> bool:
-        """True if something real moves. It then needs arming, and cannot run on the virtual clock."""
-        ...
+    observation_space: AnySpace
+    action_space: AnySpace
+    """A Box or a Discrete."""
+    hardware: bool
+    """True if something real moves. It then needs arming, and cannot run on the virtual clock."""
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         """Begin a new episode. `read` returns None until it is ready, and nothing is written until then."""
         ...
 
-    def write(self, now: Nanos, action: Any) -> Any:
+    def write(self, now: Nanos, action: SpaceValue) -> object:
         """Apply a finite member of the action space, until the next one.
 
         May return the action that was really applied, after any clipping or ramp: a numpy array of the space's shape
@@ -83,6 +64,74 @@ class Device(Protocol):
     def halt(self) -> None:
         """Go to the safe state and stay there."""
         ...
+
+
+class Device(MinimalDevice, Protocol):
+    """A robot or a simulator. No call waits without a bound, and nothing moves before the first `reset`.
+
+    The world calls it like this:
+
+        for each episode:
+            device.episodes_completed(count)
+            device.reset(now, rng)
+            until a sample ends the episode:
+                device.read(now)            # once a period
+                device.write(now, action)   # whenever a command arrives or expires
+        device.halt()
+        device.tend(now)                    # once a period while halted
+        device.close()
+
+    `halt` may come at any time, also twice or before `reset`; only `tend`, `reset` or `close` follows it. A device is
+    made once to check the experiment, closed, and made again in the world's worker. If that worker is killed,
+    hardware is made once more, and gets only `halt` and `close`.
+
+    The members below are optional. A subclass inherits these defaults, and `UserDevice` gives them to any other class.
+    """
+
+    safe_action: SpaceValue = None
+    """Written when a command expires. Hardware must have one. None means the Box's midpoint, or the first Discrete
+    action."""
+    period_s: float | None = None
+    """The default period."""
+    delay_s: float = 0.0
+    """How long a written action takes to show in a sample, beyond the next reading."""
+    watchdog_s: float | None = None
+    """The device stops by itself this long after the last call."""
+    channels: Sequence[str] | None = None
+    """A name for each number of the observation, for use in `[world.limits]`."""
+
+    @property
+    def needs_tending(self) -> bool:
+        """While this is true, a run that is ending keeps calling `tend`, for up to 10 s, before `close`."""
+        return False
+
+    def tend(self, now: Nanos) -> str | None:
+        """Look after the halted device, without starting any motion: switch off a motor that overheats, say.
+
+        Returns a notice for the user, or None.
+        """
+        return None
+
+    def episodes_completed(self, count: int) -> None:
+        """Take note of the run's total before each `reset`, also after a restart. It is for a task that changes."""
+        return None
+
+    def counts(self) -> Mapping[str, float]:
+        """Named running totals to show to the user, such as errors per servo."""
+        return {}
+
+    def power(self) -> str | None:
+        """One sentence on whether torque or drive is on, for a run's last lines. None for a simulator.
+
+        It is called often, so it does not talk to the hardware.
+        """
+        if self.hardware:
+            return "Torque may still be on: the device has no power() that says."
+        return None
+
+    def close(self) -> None:
+        """Release the port or the simulator."""
+        return None
 
 
 def close_device(device: Device) -> None:

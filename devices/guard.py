@@ -13,6 +13,7 @@ from midstride.devices.device import Device, DeviceFault, Sample, close_device
 from midstride.devices.reach import Range, refuse_unreachable
 from midstride.devices.silence import SILENCE_S, SilenceWatch
 from midstride.devices.spaces import Actions
+from midstride.devices.wrappers import DeviceWrapper
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import Nanos
 from midstride.runtime.errors import BadInput
@@ -116,7 +117,7 @@ def box(outputs: Sequence[Channel], shape: tuple[int, ...] = (-1,)) -> Box:
     return Box(low.reshape(shape), high.reshape(shape))
 
 
-class Guarded:
+class Guarded(DeviceWrapper):
     """A user's own Device behind a Guard.
 
     `limits` names "action", and parts of the observation: by the keys of a Dict space, by the device's optional
@@ -132,6 +133,7 @@ class Guarded:
         ramp_s: float,
         silence_s: float,
     ) -> None:
+        super().__init__(device)
         self._device = device
         self._silence = SilenceWatch(period_s, silence_s if device.hardware else inf)
         self.observation_space, self.action_space = device.observation_space, device.action_space
@@ -160,10 +162,6 @@ class Guarded:
         self._ramping = False
         self._ramped_to: Any = None
         """What the ramp has applied since the last `write`."""
-
-    def __getattr__(self, name: str) -> Any:
-        """The optional parts of the protocol are the device's own."""
-        return getattr(self._device, name)
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         self._stop()
@@ -276,7 +274,7 @@ def _inputs(device: Device) -> list[Channel]:
     if isinstance(space, Dict):
         names = [key for key, part in space.items() for _ in _ranges(part)]
     else:
-        names = list(getattr(device, "channels", map(str, range(len(ranges)))))
+        names = list(map(str, range(len(ranges))) if device.channels is None else device.channels)
     if len(names) != len(ranges):
         raise BadInput(f"The device's `channels` has {len(names)} names, but an observation has {len(ranges)} numbers.")
     return [Channel(name, "", low, high) for name, (low, high) in zip(names, ranges, strict=True)]

@@ -24,7 +24,7 @@ def describe_device(device: Device) -> dict[str, Any]:
     } | {name: float(seconds) for name in _DURATIONS if (seconds := getattr(device, name, None))}
 
 
-class SpecDevice:
+class SpecDevice(Device):
     """A `Device` with a portrait's attributes, which never gives a sample."""
 
     def __init__(self, device_spec: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.random import Generator
 
-from midstride.devices.device import DeviceFault, Sample
+from midstride.devices.device import Device, DeviceFault, Sample
 from midstride.devices.guard import Channel, Guard, box
 from midstride.devices.robots.drive import ALONE, Drive, Lapsed, Steps
 from midstride.devices.robots.stall import StallWatch
@@ -26,7 +26,7 @@ def _observed_by_default(channel: Channel) -> bool:
     return not (wheel_angle or channel.name.endswith(_HOUSEKEEPING))
 
 
-class Robot:
+class Robot(Device):
     """Making one opens the port, reads the robot and tries the task's functions. It moves nothing."""
 
     hardware = True

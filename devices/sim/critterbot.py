@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.random import Generator
 
-from midstride.devices.device import Sample
+from midstride.devices.device import Device, Sample
 from midstride.runtime.durations import SECOND, Nanos
 
 MOST_COMMAND, MOST_SPEED, MOST_CURRENT = 93.0, 30.0, 120.0
@@ -52,7 +52,7 @@ def spin(speed: float, command: float, seconds: float, load: Load) -> tuple[floa
     return speed, heat + later
 
 
-class Critterbot:
+class Critterbot(Device):
     """Observes the wheels' speed and the size of their current. Either direction reaches the target.
 
     A robot that starts suspended is on the ground once `lower_at` episodes are complete.

@@ -1,11 +1,12 @@
-"""Sensor and motor delay, with jitter, and a slow sensor, for any simulated world."""
+"""Adds sensor and motor delay, with jitter, and a slow sensor to any simulated world."""
 
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numpy.random import Generator
 
-from midstride.devices.device import Device, Sample
+from midstride.devices.device import Device, Sample, SpaceValue
+from midstride.devices.wrappers import DeviceWrapper
 from midstride.runtime.durations import SECOND, Nanos
 
 
@@ -15,8 +16,12 @@ class Lag(NamedTuple):
     least: Nanos = 0
     jitter: Nanos = 0
 
+    @property
+    def longest(self) -> Nanos:
+        return self.least + self.jitter
 
-class Delayed:
+
+class Delayed(DeviceWrapper):
     """A device whose readings show the past and whose commands land later, in the order in which they were sent.
 
     The simulation runs behind by the sensor's delay, so a plant in continuous time is delayed exactly, also by less
@@ -25,60 +30,69 @@ class Delayed:
     `halt` acts at once.
     """
 
-    hardware = False
-
-    def __init__(self, device: Device, safe_action: Any, sensor: Lag, motor: Lag, sampling: Lag) -> None:
-        self.observation_space, self.action_space = device.observation_space, device.action_space
-        self.delay_s = getattr(device, "delay_s", 0.0) + (sum(sensor) + sum(motor)) / SECOND
-        self._device, self._safe_action = device, safe_action
-        self._sensor, self._motor, self._sampling = sensor, motor, sampling
-        self._commands: deque[tuple[Nanos, Any]] = deque()
-        self._simulated: Nanos = 0
-        self._next_sample: Nanos | None = None
-        self._withheld = 0.0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._device, name)
-
-    def _draw(self, lag: Lag) -> Nanos:
-        return lag.least + int(lag.jitter * self._random()) if lag.jitter else lag.least
+    def __init__(self, device: Device, safe_action: SpaceValue, sensor: Lag, motor: Lag, sampling: Lag) -> None:
+        super().__init__(device)
+        self.delay_s = device.delay_s + (sensor.longest + motor.longest) / SECOND
+        self._first_action = safe_action
+        self._sensor = sensor
+        self._motor = motor
+        self._sampling = sampling
+        self._slow_sensor = sampling.longest > 0
+        self._commands: deque[tuple[Nanos, SpaceValue]] = deque()
+        """Those in flight, each with the time at which it lands."""
+        self._simulated_ns: Nanos = 0
+        self._first_reading_ns: Nanos = 0
+        self._next_sample_ns: Nanos | None = None
+        self._withheld_reward = 0.0
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         self._random = rng.random
         self._commands.clear()
-        self._simulated, self._next_sample, self._withheld = now, None, 0.0
-        self._first_reading = now + self._sensor.least
-        self._device.reset(now, rng)
+        self._simulated_ns = now
+        self._first_reading_ns = now + self._sensor.least
+        self._next_sample_ns = None
+        self._withheld_reward = 0.0
+        self.wrapped.reset(now, rng)
 
-    def write(self, now: Nanos, action: Any) -> None:
+    def write(self, now: Nanos, action: SpaceValue) -> None:
         self._commands.append((now + self._draw(self._motor), action))
 
     def read(self, now: Nanos) -> Sample | None:
-        if now < self._first_reading:
+        if now < self._first_reading_ns:
             return None
-        commands, simulated, until = self._commands, self._simulated, now - self._draw(self._sensor)
-        while commands and commands[0][0] <= until:
-            due, action = commands.popleft()
-            if due > simulated:
-                simulated = due
-            self._device.write(simulated, action)
-        self._simulated = until if until > simulated else simulated
-        sample = self._device.read(self._simulated)
+        self._simulate_until(now - self._draw(self._sensor))
+        sample = self.wrapped.read(self._simulated_ns)
         if sample is None:
             return None
-        if self._next_sample is None:
-            self._next_sample = now
-            self._device.write(self._simulated, self._safe_action)
-        return self._thin(now, self._next_sample, sample) if any(self._sampling) else sample
-
-    def _thin(self, now: Nanos, due: Nanos, sample: Sample) -> Sample | None:
-        self._withheld += sample.reward
-        if now < due and not (sample.terminated or sample.truncated):
-            return None
-        self._next_sample = max(now, due + self._draw(self._sampling))
-        reward, self._withheld = self._withheld, 0.0
-        return sample._replace(reward=reward)
+        if self._next_sample_ns is None:
+            self._next_sample_ns = now
+            self.wrapped.write(self._simulated_ns, self._first_action)
+        observation, reward, terminated, truncated, applied, captured_ns = sample
+        if self._slow_sensor:
+            self._withheld_reward += reward
+            if now < self._next_sample_ns and not (terminated or truncated):
+                return None
+            self._next_sample_ns = max(now, self._next_sample_ns + self._draw(self._sampling))
+            reward = self._withheld_reward
+            self._withheld_reward = 0.0
+        if captured_ns is None:
+            captured_ns = self._simulated_ns
+        return Sample(observation, reward, terminated, truncated, applied, captured_ns)
 
     def halt(self) -> None:
         self._commands.clear()
-        self._device.halt()
+        self.wrapped.halt()
+
+    def _draw(self, lag: Lag) -> Nanos:
+        return lag.least + int(lag.jitter * self._random()) if lag.jitter else lag.least
+
+    def _simulate_until(self, until_ns: Nanos) -> None:
+        """Deliver the commands that land by then. Jitter never turns the simulation's time back."""
+        commands = self._commands
+        while commands and commands[0][0] <= until_ns:
+            lands_ns, action = commands.popleft()
+            if lands_ns > self._simulated_ns:
+                self._simulated_ns = lands_ns
+            self.wrapped.write(self._simulated_ns, action)
+        if until_ns > self._simulated_ns:
+            self._simulated_ns = until_ns

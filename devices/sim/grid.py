@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium.spaces import Discrete
 from numpy.random import Generator
 
-from midstride.devices.device import Sample
+from midstride.devices.device import Device, Sample
 from midstride.runtime.durations import Nanos
 from midstride.runtime.errors import BadInput
 
@@ -20,7 +20,7 @@ MOVES = ((0, -1), (-1, 0), (0, 1), (1, 0))
 _REWARDS = {"S": 0.0, ".": 0.0, "X": -1.0, "G": 1.0}
 
 
-class Grid:
+class Grid(Device):
     """Moves one cell each period, by the newest command. The observation is row × width + column.
 
     `S` is the start. A goal `G` gives +1 and a pit `X` gives −1, and both end the episode. The edges are walls.

@@ -5,11 +5,11 @@ from typing import Any
 import gymnasium
 from numpy.random import Generator
 
-from midstride.devices.device import Sample
+from midstride.devices.device import Device, Sample
 from midstride.runtime.durations import Nanos
 
 
-class GymDevice:
+class GymDevice(Device):
     hardware = False
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:

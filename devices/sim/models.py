@@ -11,6 +11,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeS
 from midstride.devices.device import Device
 from midstride.devices.sim.gym import GymDevice
 from midstride.devices.sim.racecar import RaceCar, racecar
+from midstride.devices.wrappers import UserDevice
 
 BYSTANDERS = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit)
 """The wrappers that change no observation, action, reward or termination."""
@@ -41,9 +42,10 @@ def mountain_car(state: Any, action: int, parameters: Any) -> tuple[tuple[float,
 
 def bundled(device: Device) -> tuple[Callable[..., Any], tuple[float, ...]] | None:
     """The step function and its parameters, by the exact class: a subclass or a wrapper may behave otherwise."""
-    if type(device) is RaceCar:
-        return racecar, device.parameters
-    env: Any = device.env if isinstance(device, GymDevice) else None
+    plant = device.instance if isinstance(device, UserDevice) else device
+    if type(plant) is RaceCar:
+        return racecar, plant.parameters
+    env: Any = plant.env if isinstance(plant, GymDevice) else None
     while isinstance(env, gymnasium.Wrapper) and type(env) in BYSTANDERS:
         env = env.env
     if type(env) is CartPoleEnv:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.random import Generator
 
-from midstride.devices.device import Sample
+from midstride.devices.device import Device, Sample
 from midstride.runtime.durations import Nanos
 
 STEP_S, SPEED_M_PER_S, WHEELBASE_M, STEERING_RAD = 0.5, 0.95, 0.325, 0.3
@@ -24,7 +24,7 @@ def racecar(state: Any, action: int, parameters: Any) -> tuple[tuple[float, floa
     return (cos * ahead + sin * left, cos * left - sin * ahead), -math.sqrt(ahead * ahead + left * left), False
 
 
-class RaceCar:
+class RaceCar(Device):
     """Moves for half a second each period, by the newest command, and is rewarded with minus the ball's distance.
 
     The observation is the ball's place in metres, ahead and to the left. The action is 3 × throttle (back, stop,

@@ -21,6 +21,7 @@ from midstride.devices.reach import UNBOUNDED, Range
 from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, KILLED
 from midstride.devices.robots.port import SerialPort, latency_timer
 from midstride.devices.robots.robot import Robot
+from midstride.devices.wrappers import UserDevice
 from midstride.running.prepare import Setup, blaming, check_world, set_up
 from midstride.running.stage_groups import check_speed, time_layers
 from midstride.runtime.durations import MILLISECOND, SECOND, Nanos, format_seconds, nanos, parse_seconds
@@ -88,7 +89,7 @@ def check_device(
     period_s = parse_seconds(period) if period else None
 
     def make_guarded() -> Device:
-        return guarded(make(), limits or {}, None, period_s, None)
+        return guarded(UserDevice(make()), limits or {}, None, period_s, None)
 
     checkup = Checkup(conformance(make_guarded if arm or limits else make, period_s, arm=arm))
     if not checkup.ok:

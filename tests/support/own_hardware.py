@@ -5,6 +5,7 @@ from gymnasium.spaces import Box
 
 from midstride import Sample
 from midstride.devices.guard import guarded
+from midstride.devices.wrappers import UserDevice
 
 
 class Motor:
@@ -29,7 +30,7 @@ class Motor:
 
 
 def guard(device, **limits):
-    return guarded(device, limits, None, 0.025, None)
+    return guarded(UserDevice(device), limits, None, 0.025, None)
 
 
 def variant(**changes):

@@ -11,6 +11,7 @@ from midstride.config.worlds.robots import Limit, Wait
 from midstride.devices.device import Device
 from midstride.devices.guard import guarded
 from midstride.devices.silence import SILENCE_S
+from midstride.devices.wrappers import UserDevice
 from midstride.runtime.errors import BadInput
 
 _REQUIRED = ("observation_space", "action_space", "hardware", "reset", "write", "read", "halt")
@@ -33,4 +34,4 @@ class CustomWorldSettings(WorldSettings):
                 hint = ' Register a Gymnasium environment in its file, and give id = "file.py:Id" in place of `kind`.'
             raise BadInput(f"{self.kind} is not a Device: it lacks {', '.join(missing)}.{hint}")
         silence_s = self.silence or max(SILENCE_S, self.expiry or 0.0)
-        return guarded(device, self.limits, self.safe_action, self.period, self.ramp, silence_s)
+        return guarded(UserDevice(device), self.limits, self.safe_action, self.period, self.ramp, silence_s)

@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Discrete
 from scipy.sparse.csgraph import shortest_path
 
-from midstride.devices.device import Sample
+from midstride.devices.device import Device, Sample
 from midstride.devices.sim.critterbot import GROUND, SUSPENDED, Critterbot, spin
 from midstride.devices.sim.delay import Delayed, Lag
 from midstride.devices.sim.grid import LAYOUTS, Grid
@@ -69,7 +69,8 @@ def test_bad_maps_are_refused(rows):
         Grid(rows)
 
 
-class Clock:
+class Clock(Device):
+    hardware = False
     """Shows its own time, pays 1 a reading, and logs the calls."""
 
     observation_space = action_space = Discrete(2)
