@@ -1,12 +1,13 @@
 """The protocol of a policy, and the problem that an agent is built for."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gymnasium.spaces import Box, Discrete
 from numpy.random import Generator
 
-from midstride.runtime.arrays import Array, Weights
+from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Choice
 
 
@@ -31,13 +32,68 @@ class Problem:
 
 
 class Policy(Protocol):
-    """Chooses actions. `begin_episode` comes before the first `choose` of each episode.
+    """Chooses actions. The actor calls it like this:
 
-    An optional attribute `choose_s` is the time that the virtual clock charges for one `choose`.
+        policy.on_weights(weights)              # first, and whenever new weights have arrived
+        for each episode:
+            policy.begin_episode()
+            for each state:
+                choice = policy.choose(weights, state, rng)
+
+    A class of your own needs only `begin_episode` and `choose`, and need not inherit from this one.
     """
 
-    def begin_episode(self) -> None: ...
+    choose_s: float = 10e-6
+    """The time that the virtual clock charges for one `choose`."""
+
+    def begin_episode(self) -> None:
+        """Forget whatever belongs to the last episode, such as correlated noise."""
+        return None
 
     def choose(self, weights: Weights, state: Array, rng: Generator) -> Choice:
-        """Runs on the control path. Changes neither `weights` nor `state`, and keeps no reference to `weights`."""
+        """Choose an action for a state of shape [state_size].
+
+        It runs on the control path. It changes neither `weights` nor `state`, and keeps no reference to `weights`.
+        """
         ...
+
+    def on_weights(self, weights: Weights) -> None:
+        """Take note of new weights, between two decisions. Slow work, such as loading a model, belongs here."""
+        return None
+
+    def save(self) -> Arrays | None:
+        """All that the policy remembers from one decision to the next, so that a replay can start mid-episode.
+
+        A policy that remembers nothing returns {}. None means that it has no way to save.
+        """
+        return None
+
+    def restore(self, saved: Arrays) -> None:
+        """Put a newly built policy into the state that `save` returned. No `begin_episode` comes before or after."""
+        return None
+
+
+class AdaptedPolicy(Policy):
+    """A user's policy, with defaults for the members that it lacks. Its own methods are called directly."""
+
+    def __init__(self, own: object) -> None:
+        for name in ("choose_s", "begin_episode", "choose", "on_weights"):
+            if hasattr(own, name):
+                setattr(self, name, getattr(own, name))
+        if _can_save(own):
+            for name in ("save", "restore"):
+                setattr(self, name, getattr(own, name))
+
+    def choose(self, weights: Weights, state: Array, rng: Generator) -> Choice:
+        raise NotImplementedError("The policy has no `choose`.")
+
+
+def _can_save(own: object) -> bool:
+    """A `save(path)` of the user's, written for some other purpose, does not count."""
+    save = getattr(own, "save", None)
+    return callable(save) and hasattr(own, "restore") and not inspect.signature(save).parameters
+
+
+def complete_policy(policy: Policy) -> Policy:
+    """The policy itself if it inherits from `Policy`, and otherwise an adapter that has every member."""
+    return policy if Policy in type(policy).__mro__ else AdaptedPolicy(policy)

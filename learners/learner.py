@@ -1,7 +1,7 @@
 """The protocol of a learner, and the pairing of one with its policies."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from numpy.random import Generator
 
@@ -9,49 +9,6 @@ from midstride.actors.pipeline.layout import Pipeline
 from midstride.actors.policy import Policy
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Transition
-
-
-class Learner(Protocol):
-    """Turns experience into weights.
-
-    `restore`, if there is a checkpoint, comes first. After one or more `observe`, `train` is called until it
-    returns False, with newer transitions observed in between. The caller copies what `weights` and `save` return.
-
-    Optional attributes:
-        updates: int        updates made so far, restored with the rest. Without it, calls to `train` are counted.
-        waiting: str        why nothing is being learned yet, or "". Shown to the user.
-        train_s: float      the time that the virtual clock charges for each update.
-        replay: Journal     a memory that is checkpointed in pieces, and that `save` leaves out.
-        gauges()            a dict of named numbers, such as a loss. They are recorded, and plotted in the report.
-        changes()           see `SparseLearner`.
-    """
-
-    def observe(self, step: Transition) -> None: ...
-
-    def train(self, rng: Generator) -> bool:
-        """Do one bounded piece of work, and say whether there is more."""
-        ...
-
-    def weights(self) -> Weights:
-        """All that the policies need, and finite."""
-        ...
-
-    def save(self) -> Arrays:
-        """Everything that `restore` needs to go on as if nothing had happened, as numeric arrays."""
-        ...
-
-    def restore(self, saved: Arrays) -> None: ...
-
-
-class SparseLearner(Learner, Protocol):
-    """A learner with large tables, of which a step changes few rows."""
-
-    def changes(self) -> tuple[Array, Weights]:
-        """The rows changed since the last call, and fresh arrays of their present values in each table.
-
-        Weights not indexed by row are left out of the tables by a name that starts with "_", and given whole.
-        """
-        ...
 
 
 class Journal(Protocol):
@@ -74,6 +31,175 @@ class Journal(Protocol):
     def load(self, start: int, rows: Arrays) -> None:
         """Put back saved rows, before `restore`. They may start at any number."""
         ...
+
+
+class Learner(Protocol):
+    """Turns experience into weights. The learner's node calls it like this:
+
+        learner.restore(saved)                  # only if there is a checkpoint
+        for each transition:
+            learner.observe(step)
+            while learner.train(rng):           # newer transitions may be observed in between
+                pass
+            publish(learner.weights())
+
+    The caller copies what `weights`, `save` and `save_transient` return. A class of your own needs only `observe`,
+    `train`, `weights`, `save` and `restore`, and need not inherit from this one.
+    """
+
+    train_s: float = 100e-6
+    """The time that the virtual clock charges for each update."""
+
+    if TYPE_CHECKING:  # read-only to the caller, so a learner may give each as an attribute or as a property
+
+        @property
+        def updates(self) -> int | None:
+            return None
+
+        @property
+        def waiting(self) -> str:
+            return ""
+
+        @property
+        def replay(self) -> Journal | None:
+            return None
+
+    else:
+        updates = None
+        """Updates made so far, restored with the rest. With None, calls to `train` are counted."""
+        waiting = ""
+        """Why nothing is being learned yet, or "". It is shown to the user."""
+        replay = None
+        """A replay buffer that is checkpointed in pieces, and that `save` leaves out."""
+
+    def observe(self, step: Transition) -> None:
+        """Take in one step of experience."""
+        ...
+
+    def train(self, rng: Generator) -> bool:
+        """Do one bounded piece of work, and say whether there is more."""
+        ...
+
+    def weights(self) -> Weights:
+        """All that the policies need. Every value must be finite."""
+        ...
+
+    def save(self) -> Arrays:
+        """The checkpoint: all that has been learned, as numeric arrays."""
+        ...
+
+    def restore(self, saved: Arrays) -> None:
+        """Take up a checkpoint, after `replay` has been loaded."""
+        ...
+
+    def gauges(self) -> dict[str, float]:
+        """Named numbers, such as a loss. They are recorded, and plotted in the report."""
+        return {}
+
+    def changes(self) -> tuple[Array, Weights] | None:
+        """For large tables: the numbers of the rows changed since the last call, and copies of those rows by table.
+
+        A weight whose name starts with "_" is not indexed by row, and is given whole. A learner that always
+        publishes all of its weights always returns None.
+        """
+        return None
+
+    def save_transient(self) -> Arrays:
+        """What an exact replay needs beyond `save` and `replay`, such as eligibility traces. It changes nothing.
+
+        A restarted learner does without it, since the steps around a restart are lost anyway.
+        """
+        return {}
+
+    def restore_transient(self, saved: Arrays) -> None:
+        """Take up what `save_transient` returned, after `restore`."""
+        return None
+
+
+class LearnerWrapper(Learner):
+    """Passes every call on to `inner`. Inherit from it, and override what you want to change."""
+
+    def __init__(self, inner: Learner) -> None:
+        self.inner = complete_learner(inner)
+        self.train_s = self.inner.train_s
+
+    @property
+    def updates(self) -> int | None:
+        return self.inner.updates
+
+    @property
+    def waiting(self) -> str:
+        return self.inner.waiting
+
+    @property
+    def replay(self) -> Journal | None:
+        return self.inner.replay
+
+    def observe(self, step: Transition) -> None:
+        self.inner.observe(step)
+
+    def train(self, rng: Generator) -> bool:
+        return self.inner.train(rng)
+
+    def weights(self) -> Weights:
+        return self.inner.weights()
+
+    def save(self) -> Arrays:
+        return self.inner.save()
+
+    def restore(self, saved: Arrays) -> None:
+        self.inner.restore(saved)
+
+    def gauges(self) -> dict[str, float]:
+        return self.inner.gauges()
+
+    def changes(self) -> tuple[Array, Weights] | None:
+        return self.inner.changes()
+
+    def save_transient(self) -> Arrays:
+        return self.inner.save_transient()
+
+    def restore_transient(self, saved: Arrays) -> None:
+        self.inner.restore_transient(saved)
+
+
+REQUIRED_METHODS = ("observe", "train", "weights", "save", "restore")
+_OPTIONAL_MEMBERS = ("train_s", "gauges", "changes", "save_transient", "restore_transient")
+
+
+class AdaptedLearner(Learner):
+    """A user's learner, with defaults for the members that it lacks. Its own methods are called directly."""
+
+    def __init__(self, own: object) -> None:
+        self._own = own
+        for name in (*REQUIRED_METHODS, *_OPTIONAL_MEMBERS):
+            if hasattr(own, name):
+                setattr(self, name, getattr(own, name))
+
+    @property
+    def updates(self) -> int | None:
+        return getattr(self._own, "updates", None)
+
+    @property
+    def waiting(self) -> str:
+        return getattr(self._own, "waiting", "")
+
+    @property
+    def replay(self) -> Journal | None:
+        replay = getattr(self._own, "replay", None)
+        return replay if _is_journal(replay) else None
+
+
+def _is_journal(replay: object) -> bool:
+    """A user's learner may keep a buffer of some other kind under the name `replay`."""
+    return hasattr(replay, "written")
+
+
+def complete_learner(learner: Learner) -> Learner:
+    """The learner itself if it already fits the whole protocol, and otherwise an adapter that does."""
+    if Learner in type(learner).__mro__ and (learner.replay is None or _is_journal(learner.replay)):
+        return learner
+    return AdaptedLearner(learner)  # type: ignore[abstract]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from midstride.actors.nets.network import forward, forward_s, new_tape, part
 from midstride.actors.nets.simd import at
 from midstride.actors.perception.normaliser import normalise
 from midstride.actors.pipeline.layout import Pipeline
+from midstride.actors.policy import Policy
 from midstride.runtime.arrays import Array, Weights
 from midstride.runtime.experience import Choice
 
@@ -48,7 +49,7 @@ class Layer:
         return output
 
 
-class PipelinePolicy:
+class PipelinePolicy(Policy):
     """The actor only calls `draw`. `choose` is the whole pipeline at rest on one state, for trials outside a run."""
 
     def __init__(self, pipeline: Pipeline, drawing: Drawing) -> None:

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from midstride.actors.nets.network import forward_s
 from midstride.actors.planning.model import Model
 from midstride.actors.planning.search import FAILED, LOST, Tree, conclude, grow, new_tree, plant
+from midstride.actors.policy import Policy
 from midstride.runtime.arrays import Array, Weights
 from midstride.runtime.errors import BadInput
 from midstride.runtime.experience import Choice
@@ -40,7 +41,7 @@ def simulation_s(layout: Array, model: Model, periods: int) -> float:
     return _TREE_S + forward_s(layout) + periods * (3e-8 if model.compiled else _PYTHON_STEP_S)
 
 
-class MctsPolicy:
+class MctsPolicy(Policy):
     """A `Policy` and an `AnytimePolicy`. Needs the weights "network", "normaliser" and "scales".
 
     It takes the most visited action. While every reward has been 0 it draws one by the visits, unless `greedy`.

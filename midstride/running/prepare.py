@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from midstride.actors.perception.history import Perception, PerceptionConfig
 from midstride.actors.pipeline.layout import Pipeline
-from midstride.actors.policy import Problem
+from midstride.actors.policy import Policy, Problem, complete_policy
 from midstride.config import agents, worlds
 from midstride.config.agents import planning
 from midstride.config.agents.custom import CustomAgentSettings
@@ -34,7 +34,7 @@ from midstride.config.worlds.custom import CustomWorldSettings
 from midstride.devices.device import Device, close_device
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.devices.spec import describe_device
-from midstride.learners.learner import Agent
+from midstride.learners.learner import Agent, Learner, complete_learner
 from midstride.running.stage_groups import grouped
 from midstride.running.tile_ranges import tile_ranges
 from midstride.runtime.arrays import Action
@@ -72,6 +72,20 @@ class Setup:
         pin(self.project)
         recipe = _recipe(self.experiment, self.problem.features is not None)
         return Perception(recipe, self.observation_space, self.problem.action_space, self.safe_action)
+
+    @property
+    def searches(self) -> bool:
+        """Whether the policy thinks for its whole period, and so needs a core to itself."""
+        return self.experiment.agent.kind == "mcts"
+
+    def policies(self) -> tuple[Policy, Policy]:
+        """The exploring policy and the greedy one, which may be the same object."""
+        agent = self.agent()
+        policy = complete_policy(agent.policy)
+        return policy, complete_policy(agent.greedy) if agent.greedy else policy
+
+    def learner(self) -> Learner:
+        return complete_learner(self.agent().learner)
 
     def agent(self) -> Agent:
         pin(self.project)
