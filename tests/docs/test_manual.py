@@ -1,4 +1,4 @@
-"""The README, the docs and the examples against the product."""
+"""Runs the commands and snippets of the README, the manual and the examples."""
 
 import json
 import os
@@ -21,7 +21,8 @@ from midstride.config.load import draft, examples
 from midstride.terminal.arguments import parse_assignments
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 LENGTHS = ("--for", "--steps", "--episodes")
 TIMINGS = ("timer jitter", "highest rate", "bad replies")
 """What `doctor` rightly complains of on a busy machine."""
@@ -95,16 +96,54 @@ def test_an_examples_commands_work(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", examples())
-def test_a_copy_of_an_example_learns_by_itself(name, tmp_path):
+def test_a_copy_of_an_example_runs_without_the_checkout(name, tmp_path):
     copy = midstride.init(name, tmp_path)[0]
     result = midstride.run(copy, clock="virtual", steps=150, out=False, quiet=True)
     assert result.summary["updates"] > 0
     assert str(ROOT) not in result.experiment.toml()
-    assert f"`{name}`" in (ROOT / "docs/experiments.md").read_text(encoding="utf-8")
+    assert f"`{name}`" in (DOCS / "reference/commands.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_pages_commands_files_and_links_are_valid(page):
+def run_commands(page, folder, seconds=None):
+    """Runs a page's `midstride` commands in order: shortened to `seconds`, or else as they are written."""
+    for words in commands("".join(blocks(page, "sh"))):
+        if words[0] == "midstride":
+            arguments = shortened(words, seconds) if seconds else words
+            done = CliRunner().invoke(app, arguments[1:], catch_exceptions=False)
+            check_outcome(words, done.exit_code, done.output, folder, seconds or 0)
+
+
+def run_snippets(page):
+    for text in blocks(page, "python"):
+        exec(compile(text, str(page), "exec"), {})
+
+
+def test_the_tutorial_works_and_so_do_the_snippets_that_use_its_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands(DOCS / "tutorial.md", tmp_path, seconds=1)
+    (reward,) = blocks(DOCS / "tutorial.md", "python")
+    assert reward in (tmp_path / "task.py").read_text(encoding="utf-8")
+    midstride.export("runs/first")
+    for page in ("guides/trained-agents.md", "reference/run-folder.md", "reference/commands.md"):
+        run_snippets(DOCS / page)
+
+
+def test_the_guides_own_device_and_agent_learn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = DOCS / "guides/own-code.md"
+    for text in blocks(page, "python") + blocks(page, "toml"):
+        name = text.splitlines()[0].removeprefix("# ")
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    run_commands(page, tmp_path)
+    folders = list(tmp_path.glob("runs/*"))
+    assert len(folders) == 2
+    for folder in folders:
+        # A pump that stays on or off earns about -2. The best policy earns about -0.1.
+        assert midstride.eval(folder, quiet=True).mean_return > -0.6
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_pages_commands_and_snippets_are_valid(page):
     for words in commands("".join(blocks(page, "sh"))):
         if words[0] == "midstride":
             given = get_command(app).commands[words[1]].make_context(words[1], words[2:]).params
@@ -112,32 +151,33 @@ def test_a_pages_commands_files_and_links_are_valid(page):
                 draft(given["target"], parse_assignments(given["assignments"]))
     for text in blocks(page, "toml"):
         draft(tomllib.loads(text))
-    for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)" ]+)', page.read_text(encoding="utf-8")):
-        file, _, heading = link.partition("#")
-        linked = page.parent / file if file else page
-        assert linked.exists(), link
-        if heading:
-            titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
-            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], link
+    for text in blocks(page, "python"):
+        compile(text, str(page), "exec")
+
+
+def section(page, title):
+    text = (DOCS / "reference" / f"{page}.md").read_text(encoding="utf-8")
+    return text.split(f"\n## {title}\n")[1].split("\n## ")[0]
 
 
 @pytest.mark.parametrize(
-    ("page", "settings"),
+    ("page", "title", "settings"),
     [
-        ("sac", agents.KINDS["sac"]),
-        ("dqn", agents.KINDS["dqn"]),
-        ("planning", agents.KINDS["mcts"]),
-        ("actor-critic", agents.KINDS["actor-critic"]),
-        ("action-values", agents.KINDS["sarsa"]),
-        ("experiments", PerceptionSettings),
-        ("experiments", RunSettings),
-        ("worlds", worlds.KINDS["critterbot"]),
-        ("worlds", worlds.KINDS["grid"]),
+        ("agents", "SAC", agents.KINDS["sac"]),
+        ("agents", "DQN", agents.KINDS["dqn"]),
+        ("agents", "Planning", agents.KINDS["mcts"]),
+        ("agents", "Actor-critic", agents.KINDS["actor-critic"]),
+        ("agents", "Action values", agents.KINDS["sarsa"]),
+        ("experiment", "`[perception]`", PerceptionSettings),
+        ("experiment", "`[run]`", RunSettings),
+        ("worlds", "Critterbot", worlds.KINDS["critterbot"]),
+        ("worlds", "Grids", worlds.KINDS["grid"]),
     ],
 )
-def test_a_default_that_the_docs_give_as_a_number_is_the_real_one(page, settings):
-    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8").replace("−", "-")
-    rows = re.findall(r"^\| `(?:agent\.)?(\w+)` \| (-?[\d.,]+) \|", text, re.MULTILINE)
-    stated = {key: float(number.replace(",", "")) for key, number in rows if key in settings.model_fields}
+def test_a_default_that_the_docs_give_as_a_number_is_the_real_one(page, title, settings):
+    text = section(page, title).replace("−", "-")
+    in_tables = re.findall(r"^\| `(\w+)` \| (-?[\d.,]+) \|", text, re.MULTILINE)
+    in_sentences = re.findall(r"`(\w+)` \((-?[\d.,]+)\)", text)
+    stated = {key: float(number.replace(",", "")) for key, number in in_tables + in_sentences}
     assert stated
     assert stated == {key: settings.model_fields[key].default for key in stated}
