@@ -1,6 +1,6 @@
-"""Measure midstride and its peers, and rewrite their sections of docs/performance.md. `make bench` calls this.
+"""Measure midstride and its peers, and rewrite their sections of docs/results/performance.md.
 
-Keep the machine idle meanwhile.
+`make bench` calls this. Keep the machine idle meanwhile.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from turns import HERE
 
-PAGE = HERE.parent / "docs" / "performance.md"
+PAGE = HERE.parent / "docs" / "results" / "performance.md"
 PARTS = ["reaction", "rate", "sac_speed", "sac_update", "world_time", "start", "wide", "new_tasks"]
 
 
@@ -33,7 +33,8 @@ def main():
         parser.error(f"there is no part {', '.join(unknown)}; choose from {', '.join(PARTS)}")
     for part in map(import_module, options.parts or PARTS):
         print(part.TITLE, file=sys.stderr, flush=True)
-        print(section := part.measure(str(options.peers.absolute())), flush=True)
+        section = part.measure(str(options.peers.absolute()))
+        print(section, flush=True)
         PAGE.write_text(rewritten(PAGE.read_text(encoding="utf-8"), part.TITLE, section), encoding="utf-8")
 
 

@@ -1,4 +1,4 @@
-"""What a checkpoint costs with an empty and with a full replay, and what loading that replay costs.
+"""What a checkpoint costs with an empty and with a full replay buffer, and what loading that buffer costs.
 
 Times are processor time, so they leave out waiting for the disk.
 
@@ -6,6 +6,7 @@ Times are processor time, so they leave out waiting for the disk.
 """
 
 import argparse
+import math
 import statistics
 import tempfile
 import time
@@ -22,19 +23,19 @@ NEW_ROWS = 200  # two seconds at 100 Hz
 
 
 def measure(folder, state_size, capacity):
-    replay, checkpoints = ReplayBuffer(state_size, 1, capacity), Checkpoints(folder, print)
+    buffer, checkpoints = ReplayBuffer(state_size, 1, capacity), Checkpoints(folder, print)
 
     def save_ms(rows):
-        replay.written += rows
-        replay.oldest = max(0, replay.written - capacity)
-        first, began = max(checkpoints.saved_rows, replay.oldest), time.process_time()
-        checkpoints.keep(Checkpoint(0, {}, {}, STATE, replay.oldest, first, replay.rows(first, replay.written)), {})
+        buffer.written += rows
+        buffer.oldest = max(0, buffer.written - capacity)
+        first, began = max(checkpoints.saved_rows, buffer.oldest), time.process_time()
+        checkpoints.keep(Checkpoint(0, {}, {}, STATE, buffer.oldest, first, buffer.rows(first, buffer.written)), {})
         checkpoints.write()
         return (time.process_time() - began) * 1e3
 
     empty_ms = statistics.median(save_ms(NEW_ROWS) for _ in range(40))
-    block_rows = -(-(2**18) // (NEW_ROWS * replay.table[0].nbytes)) * NEW_ROWS
-    while not replay.oldest:  # a block at a time gives the files that a run would, sooner
+    block_rows = math.ceil(2**18 / (NEW_ROWS * buffer.table[0].nbytes)) * NEW_ROWS
+    while not buffer.oldest:  # a block at a time gives the files that a run would, sooner
         save_ms(block_rows)
     full_ms = statistics.median(save_ms(NEW_ROWS) for _ in range(40))
     began, sizes = time.process_time(), [path.stat().st_size for path in folder.iterdir()]

@@ -106,7 +106,7 @@ def partition(network, robot, args):
         hosts.lose(args.loss_percent, robot, trainer)
         healed_s = time.monotonic()
         wait_for(lambda: trainer.read("join.log").splitlines()[-1].startswith("Joined"))
-        print(f"its host was in the cluster again {time.monotonic() - healed_s:.1f} s after the network was back")
+        print(f"its host was in the cluster again {time.monotonic() - healed_s:.1f} s after the link was back")
         time_to_learn_again(until, healed_s)
 
 

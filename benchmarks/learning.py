@@ -25,9 +25,9 @@ def passed_after(returns):
     return next((end for end in ends if statistics.fmean(returns[end - 3 : end]) > PENDULUM_MARK), math.inf)
 
 
-def stop_once_passed(drive):
-    if passed_after([row.reward for row in drive.store.episodes]) < math.inf:
-        drive.stop()
+def stop_once_passed(session):
+    if passed_after([row.reward for row in session.store.episodes]) < math.inf:
+        session.stop()
 
 
 def pendulum(seeds, clock):

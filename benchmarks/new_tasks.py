@@ -10,6 +10,7 @@ and SB3's when its version does.
 
 import hashlib
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -70,11 +71,12 @@ def sb3_version():
     return version("stable_baselines3")
 
 
-def source_digest():
+def source_hash():
     import midstride
 
     package = Path(midstride.__file__).parent
-    files = sorted([*package.glob("*.py"), *package.glob("*/*.py")])
+    walk = os.walk(package, followlinks=True)  # in a checkout, the layers are symlinks
+    files = sorted(Path(folder, name) for folder, _, names in walk for name in names if name.endswith(".py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
@@ -99,7 +101,7 @@ def measure(peers):
     from midstride.terminal.progress import table
 
     release = turns.call(peers, sb3_version)
-    sides = [(KEPT / f"midstride-{source_digest()}", turns.OURS, ours), (KEPT / f"sb3-{release}", peers, sb3)]
+    sides = [(KEPT / f"midstride-{source_hash()}", turns.OURS, ours), (KEPT / f"sb3-{release}", peers, sb3)]
     rows, loads = [], []
     for task, steps in TASKS.items():
         mine, theirs = zip(*([kept_run(*side, task, seed) for side in sides] for seed in SEEDS), strict=True)

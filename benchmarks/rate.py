@@ -80,15 +80,20 @@ def measure(peers):
         INLINE: (turns.OURS, ours, "inline"),
         PEER: (peers, rtgym_sb3),
     }
-    best, beyond, rung = dict.fromkeys(climbing, (0, 0, 0)), dict.fromkeys(climbing, ""), 0
-    while climbing := {name: it for name, it in climbing.items() if not beyond[name] and rung < len(RATES_HZ[name])}:
-        contenders = {name: (*it, RATES_HZ[name][rung]) for name, it in climbing.items()}
+    best = dict.fromkeys(climbing, (0, 0, 0))
+    beyond = dict.fromkeys(climbing, "")  # the first rate that was too high
+    rung = 0
+    while climbing:
+        contenders = {name: (*contender, RATES_HZ[name][rung]) for name, contender in climbing.items()}
         for name, runs in turns.take_turns(contenders, ROUNDS).items():
-            (share, updates), rate_hz = turns.medians(runs), RATES_HZ[name][rung]
+            share, updates = turns.medians(runs)
+            rate_hz = RATES_HZ[name][rung]
             if share >= ON_TIME:
                 best[name] = (rate_hz, share, updates)
             else:
                 beyond[name] = f"{share:.2%} at {rate_hz:,} Hz"
+            if beyond[name] or rate_hz == RATES_HZ[name][-1]:
+                del climbing[name]
         rung += 1
     rows = [[name, f"{hz:,} Hz", f"{share:.2%}", f"{n:,.0f}", beyond[name]] for name, (hz, share, n) in best.items()]
     return f"""\
@@ -98,8 +103,6 @@ as on time. Medians of {ROUNDS} rounds of {SECONDS} s.
 
 {table(["", "Highest rate", "On time", "Updates a second", "The next rate tried"], rows)}
 
-{turns.verdict("`separate` against 2 kHz", best[SEPARATE][0] / 2000, least=1)}
-{turns.verdict("`inline` against 10 kHz", best[INLINE][0] / 10_000, least=1)}
-{turns.verdict(f"`separate` against {PEER}", best[SEPARATE][0] / best[PEER][0], least=10)}
-{turns.verdict(f"`inline` against {PEER}", best[INLINE][0] / best[PEER][0], least=10)}
+{turns.ratio_line(f"`separate` against {PEER}", best[SEPARATE][0] / best[PEER][0])}
+{turns.ratio_line(f"`inline` against {PEER}", best[INLINE][0] / best[PEER][0])}
 """

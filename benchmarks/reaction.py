@@ -47,9 +47,10 @@ def measure(peers):
     figures = {name: turns.medians(runs) for name, runs in turns.take_turns(contenders, ROUNDS).items()}
     rows = [[name, f"{p50:,.0f} µs", f"{p99:,.0f} µs", f"{share:.2%}"] for name, (p50, p99, share) in figures.items()]
 
-    def against(name, column, most):
+    def against(name, quantile):
+        column = ("p50", "p99").index(quantile)
         ratio = figures["midstride"][column] / figures[name][column]
-        return turns.verdict(f"{('p50', 'p99')[column]} against {name}", ratio, most=most)
+        return turns.ratio_line(f"{quantile} against {name}", ratio)
 
     return f"""\
 World → perception → actor → world at 1 kHz, with the three processes on one core and the other core saturated.
@@ -60,8 +61,8 @@ rounds of {SECONDS} s.
 
 {table(["", "p50", "p99", "On time"], rows)}
 
-{against("Ray calls", 0, 0.2)}
-{against("dora-rs", 1, 0.5)}
-{against("Ray compiled graph", 1, 0.5)}
-{against("Bare pyzmq", 0, 1.25)}
+{against("Ray calls", "p50")}
+{against("dora-rs", "p99")}
+{against("Ray compiled graph", "p99")}
+{against("Bare pyzmq", "p50")}
 """

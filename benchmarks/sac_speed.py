@@ -106,5 +106,5 @@ same starts.
 
 {table(["", "Time", "Against ours", "Return, by seed"], rows)}
 
-{turns.verdict("Speed against RLtools", seconds["RLtools with MKL"] / seconds["midstride"], least=1.5)}
+{turns.ratio_line("Speed against RLtools", seconds["RLtools with MKL"] / seconds["midstride"])}
 """

@@ -98,6 +98,6 @@ multiply-adds at the best rate that any matrix product reached, {2 * rate / 1e9:
 
 {table(["", "Floor", "midstride", "SBX", f"SBX, {IN_A_CALL} in a call"], rows)}
 
-{turns.verdict("256×256, speed against the quicker SBX", min(sbx_s) / ours_s, least=1.8)}
-{turns.verdict("256×256, time against the floor", ours_s / floor_s, most=1.25)}
+{turns.ratio_line("256×256, speed against the quicker SBX", min(sbx_s) / ours_s)}
+{turns.ratio_line("256×256, time against the floor", ours_s / floor_s)}
 """

@@ -1,6 +1,6 @@
 """How many corrupted Feetech replies get past the checksum, then the range checks, then the jump checks.
 
-Each trial changes random bytes of a true reply from an emulated servo, and gives it to the real driver.
+Each trial changes random bytes of a true reply from an emulated servo, and gives it to the real parser.
 
     python benchmarks/serial_checksum.py
 """
@@ -17,7 +17,7 @@ from midstride.runtime.durations import MILLISECOND
 TRIALS, PER_READING, PERIOD_MS = 1_000_000, 500, 50
 
 
-class Replay:
+class OneReplyPort:
     """A port that holds one reply."""
 
     baud, data = 1_000_000, b""
@@ -31,7 +31,7 @@ class Replay:
 
 
 def main():
-    rng, port, servo = Random(0), Replay(), Sts3215(1, lambda *entry: None, "position")
+    rng, port, servo = Random(0), OneReplyPort(), Sts3215(1, lambda *entry: None, "position")
     line, jumps, model = SdkPort(port), JumpFilter(speed_limit=1.0), FAMILY.model(servo.read(*FAMILY.identity))
     packets = FAMILY.packets(line)
     checksum = in_range = believed = wrong = 0

@@ -30,9 +30,9 @@ def learn(kind, seed):
         def recent(episodes):
             return np.mean([row.reward for row in episodes[-EPISODES:]]) if len(episodes) >= EPISODES else -np.inf
 
-        def stop_once_learned(drive):
-            if recent(drive.store.episodes) >= still / 3:
-                drive.stop()
+        def stop_once_learned(session):
+            if recent(session.store.episodes) >= still / 3:
+                session.stop()
 
         result = midstride.run(
             experiment, duration=LONGEST_S, seed=seed, out=False, arm=True, quiet=True, watch=stop_once_learned

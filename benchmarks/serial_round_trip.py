@@ -1,6 +1,6 @@
-"""A driver's round trip against bare pyserial moving the same bytes, on the same emulator and baud rate.
+"""A robot interface's round trip against bare pyserial moving the same bytes, on the same emulator and baud rate.
 
-The driver's side is all of a control step: Device.read (with the guard and the task) and Device.write.
+Our side is all of a control step: Device.read (with the guard and the task) and Device.write.
 
     python benchmarks/serial_round_trip.py
 """
@@ -55,13 +55,13 @@ def compare(robot, path, baud):
     action = robot.action_space.high / 1000
     pause_s = PAUSE_S + robot.drive.command_time() / 1e9
 
-    def driver():
+    def ours():
         assert robot.read(time.monotonic_ns())
         robot.write(time.monotonic_ns(), action)
 
-    timed_us(driver, pause_s)
+    timed_us(ours, pause_s)
     time.sleep(pause_s)
-    script = exchanges(robot.drive.port, driver)
+    script = exchanges(robot.drive.port, ours)
     with serial.Serial(path, baud, timeout=1) as port:
 
         def bare():
@@ -69,12 +69,12 @@ def compare(robot, path, baud):
                 port.write(request)
                 assert not size or len(port.read(size)) == size
 
-        times = np.array([(timed_us(bare, pause_s), timed_us(driver, pause_s)) for _ in range(STEPS)])
+        times = np.array([(timed_us(bare, pause_s), timed_us(ours, pause_s)) for _ in range(STEPS)])
     return sum(len(request) + size for request, size in script), *np.median(times, axis=0)
 
 
 def main():
-    print("robot        baud  bytes  pyserial µs  driver µs  added")
+    print("robot        baud  bytes  pyserial µs    ours µs  added")
     for table, baud in CASES:
         kind = table.model_fields["kind"].default
         with tempfile.TemporaryDirectory() as folder:
@@ -82,9 +82,9 @@ def main():
             settings = table.model_validate(world | {"baud": baud}, context={"folder": Path(folder)})
             with settings.staged() as staged:
                 robot = staged.build()
-                size, bare_us, driver_us = compare(robot, staged.port, baud)
+                size, bare_us, ours_us = compare(robot, staged.port, baud)
                 robot.close()
-        print(f"{kind:9} {baud:7} {size:6} {bare_us:12.0f} {driver_us:10.0f} {driver_us / bare_us - 1:6.1%}")
+        print(f"{kind:9} {baud:7} {size:6} {bare_us:12.0f} {ours_us:10.0f} {ours_us / bare_us - 1:6.1%}")
 
 
 if __name__ == "__main__":

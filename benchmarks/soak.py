@@ -1,4 +1,4 @@
-"""A long run whose workers are killed at random. Memory must grow by under 5% once replay is full.
+"""A long run whose workers are killed at random. Memory must grow by under 5% once the replay buffer is full.
 
 Memory is all that is resident and not backed by a file, in the driver and every process under it. It is sampled just
 before each kill, when all workers and the spare are up. Growth compares the medians of the first and last fifth.
@@ -41,9 +41,9 @@ class Killer:
         self.samples, self.kills = [], Counter()
         self._options, self._random, self._due_s = options, random.Random(options.seed), None
 
-    def __call__(self, drive):
+    def __call__(self, session):
         now_s = time.monotonic()
-        if drive.over or now_s < (self._due_s or 0) or (summary := drive.summary())["status"] != "running":
+        if session.over or now_s < (self._due_s or 0) or (summary := session.summary())["status"] != "running":
             return
         first, self._due_s = self._due_s is None, now_s + self._options.kill_every * self._random.uniform(0.75, 1.25)
         if first:
@@ -91,7 +91,7 @@ def main():
     print(f"restarts {restarts}; mean of the last 20 returns {statistics.fmean(result.returns[-20:]):.0f}")
     print(f"checkpoints: {len(sizes)} files, {sum(sizes) / 1e6:.1f} MB")
     if not fifth:
-        sys.exit("Too short to judge: replay was full for fewer than five samples.")
+        sys.exit("Too short to judge: the replay buffer was full for fewer than five samples.")
     early, late = (
         [statistics.median(column) for column in zip(*part, strict=True)]
         for part in (killer.samples[:fifth], killer.samples[-fifth:])

@@ -25,18 +25,18 @@ def megabytes():
 
 
 def bare_ray(_):
-    from midstride.deploy import embedded as local
+    from midstride.deploy import embedded
 
-    local.lean_node = nullcontext  # Ray as `ray.init` starts it
-    with local.embedded_ray(cpus=4):
+    embedded.lean_node = nullcontext  # Ray as `ray.init` starts it
+    with embedded.embedded_ray(cpus=4):
         import ray
 
         @ray.remote(num_cpus=0)
-        class ActorNode:
+        class Idle:
             def act(self):
                 return 0
 
-        actors = [ActorNode.remote() for _ in range(4)]
+        actors = [Idle.remote() for _ in range(4)]
         ray.get([actor.act.remote() for actor in actors])
         started_s = since_launch_s()
         time.sleep(SETTLED_S)
@@ -48,13 +48,13 @@ def ours(seconds, _):
 
     figures = []
 
-    def watch(drive):
-        if not figures and (slowest_us := drive.summary()["reaction_us"]["max"]):
-            first_tick_ns = drive.store.metrics.gauges["world"]["origin_ns"]
+    def watch(session):
+        if not figures and (slowest_us := session.summary()["reaction_us"]["max"]):
+            first_tick_ns = session.store.metrics.gauges["world"]["origin_ns"]
             figures.append(since_launch_s() - (time.monotonic_ns() - first_tick_ns) / 1e9 + slowest_us / 1e6)
-        if len(figures) == 1 and drive.store.metrics.world_seconds > seconds:
+        if len(figures) == 1 and session.store.metrics.world_seconds > seconds:
             figures.append(megabytes())
-            drive.stop()
+            session.stop()
 
     with tempfile.TemporaryDirectory() as folder:
         midstride.run("Pendulum-v1", out=folder, quiet=True, watch=watch)
@@ -87,7 +87,6 @@ spare worker included. Medians of {ROUNDS} rounds. The first run ever also compi
 
 {table(["", "To the first action", "Memory"], rows)}
 
-{turns.verdict("Start against bare Ray", ours_s / bare_s, most=1.5)}
-{turns.verdict("Memory against bare Ray", ours_mb / bare_mb, most=2)}
-{turns.verdict("The first run ever against 30 s", first_s / 30, most=1)}
+{turns.ratio_line("Start against bare Ray", ours_s / bare_s)}
+{turns.ratio_line("Memory against bare Ray", ours_mb / bare_mb)}
 """

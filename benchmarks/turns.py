@@ -1,7 +1,6 @@
 """Contenders take turns, each in a process of its own, so that a drift of the machine falls on all alike."""
 
 import json
-import math
 import os
 import statistics
 import subprocess
@@ -51,9 +50,8 @@ def use_one_core():
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def verdict(what, ratio, least=0, most=math.inf):
-    aim = f"at least {least:.3g}x" if least else f"at most {most:.3g}x"
-    return f"- {what}: {ratio:.2f}x. The aim of {aim} is {'met' if least <= ratio <= most else '**missed**'}."
+def ratio_line(what, ratio):
+    return f"- {what}: {ratio:.2f}x."
 
 
 if __name__ == "__main__":

@@ -41,15 +41,19 @@ sys.exit(bool(status))"""
 
 
 def experiment(agent, size, **changes):
-    (values, actions), keys = SIZES[size], (NETWORKS | LINEAR)[agent]
+    values, actions = SIZES[size]
+    keys = (NETWORKS | LINEAR)[agent]
     discrete = keys["kind"] not in ("sac", "actor-critic")
-    options = {"actions": max(actions, 1 + discrete), "discrete": discrete} | ({"values": values} if values else {})
-    return {
-        "world": {"kind": f"{WORLDS}:{'Noise' if values else 'Camera'}", "options": options},
-        "perception": ({} if values else {"function": f"{WORLDS}:shrink"})
-        | ({"tilings": 5} if agent in LINEAR else {}),
-        "agent": keys | changes,
-    }
+    options = {"actions": max(actions, 2) if discrete else actions, "discrete": discrete}
+    if values:
+        world = {"kind": f"{WORLDS}:Noise", "options": options | {"values": values}}
+        perception = {}
+    else:
+        world = {"kind": f"{WORLDS}:MovingSquare", "options": options}
+        perception = {"function": f"{WORLDS}:shrink"}
+    if agent in LINEAR:
+        perception["tilings"] = 5
+    return {"world": world, "perception": perception, "agent": keys | changes}
 
 
 def seconds(function, *arguments, **options):
@@ -125,7 +129,7 @@ def commands(scratch):
         "**Commands**, on a virtual DQN run with one update in 100 steps, so that the runtime is what is timed: the "
         "time and peak memory of the whole command, and in brackets the same call in a Python process that has loaded "
         "the agent. `eval` and `resume` take 100 steps. `replay` repeats every step, but of the last run, which ends "
-        "with a million samples in its replay memory, only the first 2,000."
+        "with a million samples in its replay buffer, only the first 2,000."
         f"\n\n{table(['', 'run', 'on disk', 'eval', 'report', 'export', 'replay', 'resume'], rows)}"
     )
 

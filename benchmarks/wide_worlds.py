@@ -5,13 +5,15 @@ from gymnasium.spaces import Box, Discrete
 
 from midstride import Sample
 
-EPISODE_STEPS, _DRAWN = 200, 1009
+EPISODE_STEPS = 200
+_DRAWN = 1009
 
 
 class Noise:
     """Each reading is one of a thousand random ones, scaled afresh, so a recording of them does not compress."""
 
-    hardware, period_s = False, 0.01
+    hardware = False
+    period_s = 0.01
 
     def __init__(self, values=3, actions=1, discrete=False):
         self.observation_space = Box(-1, 1, (values,))
@@ -39,7 +41,7 @@ class Noise:
         pass
 
 
-class Camera(Noise):
+class MovingSquare(Noise):
     """An 84x84 colour image: a bright square that moves over a sensor's noise."""
 
     def __init__(self, actions=1, discrete=False):

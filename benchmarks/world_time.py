@@ -61,6 +61,6 @@ resets included. For the others the world waits, and each step counts as 50 ms. 
 
 {table(["", "Median", "By seed"], rows)}
 
-{turns.verdict("Against SB3's SAC", ours_s / sb3_s, most=1 / 3)}
-{turns.verdict("Against DroQ", ours_s / droq_s, most=1)}
+{turns.ratio_line("Against SB3's SAC", ours_s / sb3_s)}
+{turns.ratio_line("Against DroQ", ours_s / droq_s)}
 """

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import json
-import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -14,7 +13,28 @@ import typer
 import midstride
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.studies import NAMES
-from midstride.terminal.arguments import parse_assignments, parse_count, parse_lists, parse_pairs
+from midstride.terminal.arguments import parse_assignments, parse_lists, parse_pairs
+from midstride.terminal.last_lines import describe_evaluation, evaluation_as_json, next_steps_after_init
+from midstride.terminal.options import (
+    Address,
+    Arm,
+    AsJson,
+    Checkpoint,
+    Clock,
+    Cpus,
+    Episodes,
+    Folder,
+    For,
+    Jobs,
+    Labels,
+    Out,
+    Period,
+    Resources,
+    Seed,
+    Set,
+    Steps,
+    Target,
+)
 from midstride.terminal.output import print_result, shielded_output
 from midstride.terminal.prompts import confirm_motion
 
@@ -25,25 +45,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Target = Annotated[str, typer.Argument(metavar="TARGET", help="An experiment file, an example or a Gymnasium id.")]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
-For = Annotated[str | None, typer.Option("--for", metavar="DURATION", help="World time, such as 90s or 10min.")]
-Steps = Annotated[int | None, typer.Option(metavar="N", parser=parse_count, help="Steps to take.")]
-Episodes = Annotated[int | None, typer.Option(metavar="N", parser=parse_count, help="Episodes to complete.")]
-Clock = Annotated[str | None, typer.Option(metavar="wall|virtual", help="Real time, or simulated and far faster.")]
-Period = Annotated[str | None, typer.Option(metavar="DURATION", help="Between decisions, such as 10ms or 100Hz.")]
-Seed = Annotated[int | None, typer.Option(metavar="N", help="Seeds the world and the agent.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where results go. Default: a new folder in runs/.")]
-Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key, such as agent.kind.")]
-Arm = Annotated[bool, typer.Option("--arm", help="Let hardware move without asking.")]
-Jobs = Annotated[int | None, typer.Option(metavar="N", help="Runs at once. Default: one for each core.")]
-Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use the Ray cluster with this head, or auto.")]
-Labels = Annotated[list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="For run.hosts. Repeatable.")]
-Resources = Annotated[list[str] | None, typer.Option("--resource", metavar="NAME=AMOUNT", help="For run.hosts.")]
-Cpus = Annotated[int | None, typer.Option(metavar="N", help="A sweep's runs on this host. Default: one a core.")]
-Checkpoint = Annotated[str, typer.Option(metavar="best|last|TIME", help="Which weights. A world time is as in 90s.")]
-Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
 def show_version(asked: bool) -> None:
@@ -156,7 +157,7 @@ def evaluate(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Film to this file instead.")] = None,
     address: Address = None,
     arm: Arm = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Act greedily on a run's weights, without learning. Default: 10 episodes.
 
@@ -178,30 +179,10 @@ def evaluate(
         )
         if result.video:
             print(f"Wrote {result.video}")
-    summary = result.summary
-    rate = summary["counts"].get("reward", 0) / (summary["world_seconds"] or 1)
     if as_json:
-        keys = (
-            "status",
-            "episodes",
-            "steps",
-            "world_seconds",
-            "on_time",
-            "reaction_us",
-            "checkpoint",
-            "weights_sha256",
-        )
-        figures = {"mean_return": result.mean_return, "returns": result.returns, "reward_per_s": rate}
-        print_result(json.dumps(figures | {key: summary[key] for key in keys}))
-        return
-    print(f"Evaluated {summary['checkpoint']}. Weights' SHA-256: {summary['weights_sha256']}")
-    if len(result.episodes) == 1:
-        print(f"Return {result.mean_return:.5g} in one episode.")
-    elif result.episodes:
-        spread = f"from {min(result.returns):.5g} to {max(result.returns):.5g}"
-        print(f"Mean return {result.mean_return:.5g} over {len(result.episodes)} episodes, {spread}.")
+        print_result(json.dumps(evaluation_as_json(result.summary, result.returns)))
     else:
-        print(f"No episode ended. Reward per second: {rate:.5g}.")
+        print(describe_evaluation(result.summary, result.returns))
 
 
 @app.command()
@@ -216,7 +197,7 @@ def report(
 
 
 @app.command()
-def replay(folder: Folder, as_json: Json = False) -> None:
+def replay(folder: Folder, as_json: AsJson = False) -> None:
     """Check a run against its recording. Every command and the final weights are computed again, with no device.
 
     It runs the Python code stored in DIR, so replay only a folder that you trust.
@@ -258,13 +239,7 @@ def init(
 ) -> None:
     """Write the files of a working experiment."""
     paths = midstride.init(kind, folder, emulator=emulator)
-    target, robot = shlex.quote(str(paths[0])), paths[0].stem == "robot"
-    print(f"Wrote {', '.join(map(str, paths))}. Next:")
-    if paths[-1].suffix == ".h" and not emulator:
-        print(f"  set the pins in {paths[-2]}, and upload it")
-    if robot:
-        print(f"  edit the reward in {paths[1]}, and check the limits in {paths[0]}")
-    print(f"  midstride doctor {target}\n  midstride run {target}{' --arm' * robot}")
+    print(next_steps_after_init(paths, emulator))
 
 
 @app.command()
@@ -272,7 +247,7 @@ def doctor(
     target: Target,
     assignments: Set = None,
     arm: Annotated[bool, typer.Option("--arm", help="Let your own hardware class be reset, to check it.")] = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check a world before running it. Covers the port, timing and stops, or your own Device class. Moves nothing."""
     with redirect_stdout(sys.stderr):
@@ -294,7 +269,7 @@ def sweep(
     assignments: Set = None,
     jobs: Jobs = None,
     address: Address = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run every combination of settings and seeds. The same command continues after an interruption."""
     with redirect_stdout(sys.stderr):
@@ -327,7 +302,7 @@ def study(
     out: Out = None,
     jobs: Jobs = None,
     address: Address = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Measure a published finding, and write a table and a plot. The same command continues after an interruption."""
     with redirect_stdout(sys.stderr):
@@ -344,7 +319,7 @@ def drill(
     period: Period = None,
     assignments: Set = None,
     arm: Arm = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Inject faults into a real run. Measures time to safe, time to recover and samples lost."""
     given = parse_assignments(assignments)
@@ -375,7 +350,7 @@ def join(
     resources: Resources = None,
     cpus: Cpus = None,
 ) -> None:
-    """Add this host to a cluster until Ctrl-C. It joins again by itself after a loss of the network."""
+    """Add this host to a cluster until Ctrl-C. It joins again by itself after a loss of the connection."""
     midstride.join(address, ip=ip, labels=parse_pairs(labels, str), resources=parse_pairs(resources, float), cpus=cpus)
 
 

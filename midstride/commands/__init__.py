@@ -1,1 +1,1 @@
-"""The commands other than `run` and `resume`."""
+"""The commands other than `run`, `resume` and `arm`."""

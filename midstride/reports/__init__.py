@@ -1,1 +1,1 @@
-"""The HTML report of one run or several."""
+"""What is said about runs: the HTML report, diagnoses in plain words, confidence intervals and TensorBoard logs."""

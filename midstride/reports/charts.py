@@ -3,30 +3,18 @@
 Every function here takes plain text, and escapes it.
 """
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from midstride.reports.axes import Axis, Label, linear_axis, log_axis
+from midstride.reports.formats import duration, number
 from midstride.runtime.arrays import Array
 
 COLOURS = 8
-Label = Callable[[float], str]
-
-
-def number(value: float) -> str:
-    text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.3g}" if abs(value) < 100 else f"{value:.4g}"
-    return "0" if value == 0 else text.replace("-", "−")
-
-
-def duration(seconds: float) -> str:
-    for unit, size, least in (("h", 3600, 7200), ("min", 60, 300), ("s", 1, 1), ("ms", 1e-3, 1e-3)):
-        if seconds >= least * (1 - 1e-9):
-            return f"{number(seconds / size)} {unit}"
-    return f"{number(seconds * 1e6)} µs" if seconds else "0"
 
 
 @dataclass(frozen=True)
@@ -37,37 +25,14 @@ class Curve:
     colour: int = 0
     style: Literal["line", "dashed", "area", "bars"] = "line"
     band: tuple[Array, Array] | None = None
+    """The lower and the upper edge of a shaded area, at each x."""
 
 
-class _Axis:
-    def __init__(self, values: Array, log: bool, label: Label, zero: bool) -> None:
-        self._log, low, high = log, float(values.min()), float(values.max())
-        if log:
-            self.low, self.high = math.log10(low) - 0.05, math.log10(high) + 0.05
-            if (short := 0.7 - (self.high - self.low)) > 0:
-                self.low, self.high = self.low - short / 2, self.high + short / 2
-            span = self.high - self.low
-            decades = range(math.floor(self.low), math.ceil(self.high) + 1, 1 + (span > 5))
-            ticks = [part * 10.0**power for power in decades for part in ((1, 2, 5) if span < 1.8 else (1,))]
-        else:
-            low, high = (min(low, 0), max(high, 0)) if zero else (low, high)
-            if high - low <= 1e-9 * abs(high):
-                low, high = (0, 1) if high == 0 else (low - abs(low) / 10, high + abs(high) / 10)
-            unit = (3600 if high >= 7200 else 60 if high >= 300 else 1) if label is duration else 1
-            power = unit * 10 ** math.floor(math.log10((high - low) / unit / 5))
-            step = next(part * power for part in (1, 2, 5, 10) if (high - low) / (part * power) <= 5.001)
-            margin = (high - low) * 0.03
-            self.low, self.high = low - margin * bool(low), high + margin
-            ticks = [index * step for index in range(math.floor(low / step), math.ceil(high / step) + 1)]
-            if label is duration and unit > 1:
-                label = lambda seconds: f"{seconds / unit:g} {'h' if unit > 60 else 'min'}" if seconds else "0"  # noqa: E731
-        self.ticks = [(place, label(tick)) for tick in ticks if -0.01 <= (place := float(self.place(tick))) <= 100.01]
-
-    def place(self, values: Array | float) -> Array:
-        """From 0 to 100."""
-        scaled = np.log10(values) if self._log else np.asarray(values)
-        placed: Array = (scaled - self.low) / (self.high - self.low) * 100
-        return placed
+class LaneBar(NamedTuple):
+    start_s: float
+    end_s: float
+    colour: int
+    note: str
 
 
 def plot(
@@ -80,51 +45,67 @@ def plot(
     zero: bool = True,
     marks: Sequence[tuple[float, str]] = (),
 ) -> str:
-    """Empty if there is nothing to draw. `log` names the logarithmic axes; `marks` are places on x, with a note."""
+    """A figure of curves, or "" if there is nothing to draw.
+
+    `log` names the logarithmic axes, such as "xy". With `zero`, a linear y axis includes 0. `marks` are values of x,
+    each with a note.
+    """
     drawn = [line for line in lines if len(line.x) and np.isfinite(line.y).all()]
     if not drawn:
         return ""
     bars = drawn[0].style == "bars"
-    xs = np.concatenate([line.x + side for line in drawn for side in ((-0.6, 0.6) if bars else (0,))])
+    xs = np.concatenate([line.x for line in drawn])
+    if bars:
+        xs = np.concatenate([xs - 0.6, xs + 0.6])
     ys = np.concatenate([part for line in drawn for part in (line.y, *(line.band or ()))])
-    x, y = _Axis(xs, "x" in log, x_label, not bars), _Axis(ys, "y" in log, y_label, zero)
+    x = log_axis(xs, x_label) if "x" in log else linear_axis(xs, x_label, include_zero=not bars)
+    y = log_axis(ys, y_label) if "y" in log else linear_axis(ys, y_label, include_zero=zero)
+    if bars:  # they stand at whole numbers
+        x.ticks = [(place, text) for place, text in x.ticks if "." not in text]
 
-    def points(across: Array, up: Array) -> str:
-        return " ".join(
-            f"{a:.2f},{100 - b:.1f}" for a, b in zip(x.place(across).tolist(), y.place(up).tolist(), strict=True)
-        )
-
-    shapes = [f'<path class="grid" d="M0,{100 - place:.1f}H100"/>' for place, _ in y.ticks]
-    for line in drawn:
-        colour = f"c{line.colour % COLOURS}"
-        if line.band:
-            outline = points(np.r_[line.x, line.x[::-1]], np.r_[line.band[0], line.band[1][::-1]])
-            shapes.append(f'<polygon class="band {colour}" points="{outline}"/>')
-        if bars:
-            edges, tops = (line.x[:, None] + [-0.4, -0.4, 0.4, 0.4]).ravel(), np.outer(line.y, [0, 1, 1, 0]).ravel()
-            shapes.append(f'<polygon class="solid {colour}" points="{points(edges, tops)}"/>')
-            continue
-        if line.style == "area":
-            outline = points(np.r_[line.x[0], line.x, line.x[-1]], np.r_[0, line.y, 0])
-            shapes.append(f'<polygon class="band {colour}" points="{outline}"/>')
-        alone = len(line.x) == 1
-        style = "dot" if alone else line.style
-        path = points(line.x.repeat(1 + alone), line.y.repeat(1 + alone))
-        shapes.append(f'<polyline class="{style} {colour}" points="{path}"/>')
-    notes = "".join(
-        f'<i class="mark" style="left:{place:.2f}%" title="{escape(note)}"></i>'
-        for at, note in marks
-        if (at > 0 or "x" not in log) and 0 <= (place := float(x.place(at))) <= 100
-    )
-    x_ticks = [tick for tick in x.ticks if not bars or "." not in tick[1]]
+    grid = "".join(f'<path class="grid" d="M0,{100 - place:.1f}H100"/>' for place, _ in y.ticks)
+    shapes = "".join(_draw(line, x, y) for line in drawn)
+    y_ticks = "".join(f'<span class="y" style="bottom:{place:.1f}%">{escape(text)}</span>' for place, text in y.ticks)
     return (
         f"<figure><figcaption>{escape(title)}</figcaption>{legend(drawn) if len(drawn) > 1 else ''}"
         f'<div class="plot"><svg role="img" aria-label="{escape(title)}" viewBox="0 0 100 100" '
-        f'preserveAspectRatio="none">{"".join(shapes)}</svg>{notes}'
-        + "".join(f'<span class="y" style="bottom:{place:.1f}%">{escape(text)}</span>' for place, text in y.ticks)
-        + _x_ticks(x_ticks)
-        + f'</div><div class="axis">{escape(x_title)}</div></figure>'
+        f'preserveAspectRatio="none">{grid}{shapes}</svg>{_marks(marks, x)}{y_ticks}{_x_ticks(x.ticks)}</div>'
+        f'<div class="axis">{escape(x_title)}</div></figure>'
     )
+
+
+def _draw(line: Curve, x: Axis, y: Axis) -> str:
+    """The curve as SVG shapes."""
+
+    def shape(tag: str, style: str, xs: Array, ys: Array) -> str:
+        places = zip(x.place(xs).tolist(), y.place(ys).tolist(), strict=True)
+        points = " ".join(f"{across:.2f},{100 - up:.1f}" for across, up in places)
+        return f'<{tag} class="{style} c{line.colour % COLOURS}" points="{points}"/>'
+
+    if line.style == "bars":
+        corners_x = (line.x[:, None] + [-0.4, -0.4, 0.4, 0.4]).ravel()
+        corners_y = np.outer(line.y, [0, 1, 1, 0]).ravel()
+        return shape("polygon", "solid", corners_x, corners_y)
+    shapes = ""
+    if line.band:
+        lower, upper = line.band
+        shapes += shape("polygon", "band", np.r_[line.x, line.x[::-1]], np.r_[lower, upper[::-1]])
+    if line.style == "area":
+        shapes += shape("polygon", "band", np.r_[line.x[0], line.x, line.x[-1]], np.r_[0, line.y, 0])
+    if len(line.x) == 1:  # a line of no length, whose round ends make a dot
+        return shapes + shape("polyline", "dot", line.x.repeat(2), line.y.repeat(2))
+    return shapes + shape("polyline", line.style, line.x, line.y)
+
+
+def _marks(marks: Sequence[tuple[float, str]], x: Axis) -> str:
+    drawn = []
+    for value, note in marks:
+        if x.logarithmic and value <= 0:
+            continue
+        place = float(x.place(value))
+        if 0 <= place <= 100:
+            drawn.append(f'<i class="mark" style="left:{place:.2f}%" title="{escape(note)}"></i>')
+    return "".join(drawn)
 
 
 def _x_ticks(ticks: Iterable[tuple[float, str]]) -> str:
@@ -132,7 +113,8 @@ def _x_ticks(ticks: Iterable[tuple[float, str]]) -> str:
 
 
 def swatch(colour: int, text: str, dashed: bool = False) -> str:
-    return f'<span class="key"><i class="c{colour % COLOURS}{" dashed" * dashed}"></i>{escape(text)}</span>'
+    style = " dashed" if dashed else ""
+    return f'<span class="key"><i class="c{colour % COLOURS}{style}"></i>{escape(text)}</span>'
 
 
 def legend(lines: Iterable[Curve]) -> str:
@@ -149,16 +131,17 @@ def shares(parts: Sequence[tuple[str, float, int]]) -> str:
     return f'<div class="shares">{"".join(pieces)}</div>'
 
 
-def lanes(title: str, rows: Sequence[tuple[str, Sequence[tuple[float, float, int, str]]]], span_s: float) -> str:
-    """For each row, its name and bars of (start, end, colour, note), in seconds from 0."""
-    axis, parts = _Axis(np.array([0, span_s]), False, duration, True), []
+def lanes(title: str, rows: Sequence[tuple[str, Sequence[LaneBar]]], span_s: float) -> str:
+    """A timeline from 0 to `span_s`, with a name and bars for each row."""
+    axis = linear_axis(np.array([0, span_s]), duration, include_zero=True)
+    parts = []
     for name, bars in rows:
-        drawn = "".join(
-            f'<i class="c{colour}" style="left:{left:.2f}%;width:{right - left:.2f}%" title="{escape(note)}"></i>'
-            for start, end, colour, note in bars
-            for left, right in [axis.place(np.clip([start, end], 0, span_s))]
-            if end >= 0 and start <= span_s
-        )
+        drawn = ""
+        for bar in bars:
+            if bar.end_s >= 0 and bar.start_s <= span_s:
+                left, right = axis.place(np.clip([bar.start_s, bar.end_s], 0, span_s))
+                style = f"left:{left:.2f}%;width:{right - left:.2f}%"
+                drawn += f'<i class="c{bar.colour}" style="{style}" title="{escape(bar.note)}"></i>'
         parts.append(f'<div class="lane"><span>{escape(name)}</span>{drawn}</div>')
     content = "".join(parts) + _x_ticks(axis.ticks)
     return f'<figure><figcaption>{escape(title)}</figcaption><div class="lanes">{content}</div></figure>'
@@ -174,9 +157,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "fig
         return f"<tr>{''.join(f'<{tag}>{content}</{tag}>' for content in contents)}</tr>"
 
     body = "".join(row(cells, "td") for cells in rows)
-    return (
-        body and f'<div class="scroll"><table class="{kind}">{row(header, "th") if header else ""}{body}</table></div>'
-    )
+    if not body:
+        return ""
+    head = row(header, "th") if header else ""
+    return f'<div class="scroll"><table class="{kind}">{head}{body}</table></div>'
 
 
 def paragraph(text: str, kind: str = "note") -> str:

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from midstride.runtime.storage.metrics import EpisodeRow
+from midstride.runtime.storage.summary import Summary
 
 _NOT_FINITE = {
     "readings_not_finite": "the device's readings or rewards are NaN or infinite",
@@ -15,9 +15,10 @@ _NOT_FINITE = {
 _STARVED = "the learner is starved of CPU time. Close busy programs, or give the run more cores"
 
 
-def advise_on_lateness(summary: dict[str, Any]) -> str | None:
-    """For the end of a run. An ordinary user's world competes with every other program for its core."""
-    ordinary = summary["workers"].get("world", {}).get("granted", "").endswith("nice 0")
+def advise_on_lateness(summary: Summary) -> str | None:
+    """Advice for a run that was late while its world, at normal priority, shared a core with other programs."""
+    world = summary["workers"].get("world")
+    ordinary = world is not None and world.get("granted", "").endswith("nice 0")
     if not ordinary or summary["on_time"] is None or summary["on_time"] >= 0.99:
         return None
     return (
@@ -26,16 +27,13 @@ def advise_on_lateness(summary: dict[str, Any]) -> str | None:
     )
 
 
-def diagnose(
-    now: dict[str, Any], before: dict[str, Any], episodes: Sequence[EpisodeRow], period_s: float
-) -> str | None:
-    """Compare a summary with one from a few seconds earlier. None if all is well, or it is too soon to say."""
+def diagnose(now: Summary, before: Summary, episodes: Sequence[EpisodeRow], period_s: float) -> str | None:
+    """Why nothing is being learned, from a summary and one a few seconds older. None if all is well or unclear."""
     if now["halted"]:
         return f"the device is halted. {now['halted'].rstrip('.')}"
     if now["world_seconds"] - before["world_seconds"] < max(1.0, 3 * period_s):
         return None
-    recent = Counter(now["counts"])
-    recent.subtract(before["counts"])
+    recent = counts_gained(before, now)
     if now["samples"] == before["samples"]:
         if recent["steps"] or not recent["scheduled"] or any(recent[count] for count in _NOT_FINITE):
             return why_no_experience(recent)
@@ -43,13 +41,19 @@ def diagnose(
         return now["waiting"] or why_no_updates(recent)
     if now["steps"] >= 1000 and not now["counts"].get("reward") and not any(row.reward for row in episodes):
         return "every reward so far has been 0. Check the reward, or make it easier to find"
-    if len(episodes) >= 10 and all(row[2::2] == episodes[0][2::2] for row in reversed(episodes)):
+    if len(episodes) >= 10 and _all_alike(episodes):
         return f"all {len(episodes)} episodes were alike in length and return, so no action looks better than another"
     return None
 
 
+def counts_gained(before: Summary, now: Summary) -> Counter[str]:
+    gained = Counter(now["counts"])
+    gained.subtract(before["counts"])
+    return gained
+
+
 def why_no_experience(gained: Counter[str]) -> str:
-    """From the growth of the run's counts over a time in which the learner took next to no transitions."""
+    """Why the learner took almost no transitions. `gained` is the growth of the run's counts meanwhile."""
     if gained["transitions_sent"] and _starved(gained):
         return _STARVED
     for count, reason in _NOT_FINITE.items():
@@ -67,8 +71,13 @@ def why_no_experience(gained: Counter[str]) -> str:
 
 
 def why_no_updates(gained: Counter[str]) -> str:
-    """The same, for a time in which it took transitions."""
+    """Why the learner made no updates, though it took transitions."""
     return _STARVED if _starved(gained) else "the learner has samples, but makes no updates"
+
+
+def _all_alike(episodes: Sequence[EpisodeRow]) -> bool:
+    first = episodes[0]
+    return all(row.steps == first.steps and row.reward == first.reward for row in reversed(episodes))
 
 
 def _starved(gained: Counter[str]) -> bool:

@@ -2,34 +2,44 @@
 
 from functools import cache
 from math import cos, pi, sin, sqrt, tan
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from midstride.runtime.arrays import Array
+
 
 @cache
 def _student(freedom: int) -> float:
-    """The t within which 95% of Student's distribution lies. Its integral is a finite series in atan(t / √freedom)."""
+    """The t within which 95% of Student's distribution lies, for these degrees of freedom.
+
+    The distribution's integral is a finite series in the angle atan(t / √freedom), which is found by bisection.
+    """
     odd = freedom % 2
     powers = np.arange(odd, freedom - 1, 2)
     factors = np.cumprod(np.where(powers > 1, (powers - 1) / np.maximum(powers, 1), 1))
     low, high = 0.0, pi / 2
-    while low < (angle := (low + high) / 2) < high:
+    angle = high / 2
+    while low < angle < high:
         series = sin(angle) * np.sum(factors * cos(angle) ** powers)
         within = (angle + series) * 2 / pi if odd else series
-        low, high = (angle, high) if within < 0.95 else (low, angle)
+        if within < 0.95:
+            low = angle
+        else:
+            high = angle
+        angle = (low + high) / 2
     return sqrt(freedom) * tan(angle)
 
 
-def half_width(samples: ArrayLike) -> Any:
-    """Of Student's interval for the mean along the first axis. It needs two samples."""
+def half_width(samples: ArrayLike) -> Array:
+    """Half the width of Student's 95% interval for the mean along the first axis. It needs two samples."""
     values = np.asarray(samples, float)
-    return _student(len(values) - 1) * values.std(0, ddof=1) / np.sqrt(len(values))
+    return np.asarray(_student(len(values) - 1) * values.std(0, ddof=1) / np.sqrt(len(values)))
 
 
 class Estimate(NamedTuple):
-    """A single sample has no interval, and its bounds are the mean."""
+    """A mean with its 95% interval. A single sample has no interval, and its bounds are the mean."""
 
     mean: float
     low: float
@@ -39,7 +49,8 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, samples: ArrayLike) -> "Estimate":
         values = np.array(samples, float, ndmin=1)
-        mean, half = float(values.mean()), float(half_width(values)) if len(values) > 1 else 0.0
+        mean = float(values.mean())
+        half = float(half_width(values)) if len(values) > 1 else 0.0
         return cls(mean, mean - half, mean + half, len(values))
 
     def above(self, other: "Estimate") -> bool:

@@ -1,21 +1,23 @@
-"""`report`: one HTML file that needs no network and runs no script."""
+"""`report`: one HTML file that needs no connection and runs no script."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from midstride.config.destinations import check_destination
-from midstride.reports import sections
+from midstride.reports import sections, timing_sections
 from midstride.reports.charts import Markup, paragraph, swatch, table
-from midstride.reports.evidence import Evidence, gather, is_it_learning, was_it_on_time
+from midstride.reports.evidence import Evidence, gather
+from midstride.reports.verdicts import is_it_learning, was_it_on_time
 from midstride.runtime.errors import BadInput
 from midstride.runtime.recording.mcap_files import missing_start
 from midstride.runtime.storage.files import Folder, replace
 from midstride.runtime.storage.store import REPORT
 
+Subject = TypeVar("Subject")
 COMPARISON = "comparison.html"
 MOST_RUNS = 32
 _LONGEST_TEXT = 20_000
@@ -26,10 +28,12 @@ def report(*folders: Folder, out: Folder | None = None) -> Path:
 
     `out` defaults to `report.html` in the run's folder, or for several to `comparison.html` in the current one.
     """
-    paths = list({path.resolve(): path for path in (Path(folder).expanduser() for folder in folders)}.values())
+    given = [Path(folder).expanduser() for folder in folders]
+    paths = list({path.resolve(): path for path in given}.values())  # each folder once
     if not 0 < len(paths) <= MOST_RUNS:
         raise BadInput(f"Give from 1 to {MOST_RUNS} run folders. To compare more, use `midstride sweep`.")
-    runs, refusals = [], []
+    runs = []
+    refusals = []
     for path, name in zip(paths, _names(paths), strict=True):
         try:
             runs.append(gather(path, name))
@@ -37,8 +41,10 @@ def report(*folders: Folder, out: Folder | None = None) -> Path:
             refusals.append(str(refusal))
     if not runs:
         raise BadInput("\n".join(refusals))
-    target = Path(out).expanduser() if out else paths[0] / REPORT if len(paths) == 1 else Path(COMPARISON)
-    target = target / REPORT if target.is_dir() else target
+    default = paths[0] / REPORT if len(paths) == 1 else Path(COMPARISON)
+    target = Path(out).expanduser() if out else default
+    if target.is_dir():
+        target /= REPORT
     check_destination(target, ".html", "A report is HTML")
     try:
         replace(target, _page(runs, refusals).encode(errors="replace"), durable=False)
@@ -49,11 +55,11 @@ def report(*folders: Folder, out: Folder | None = None) -> Path:
 
 def _names(paths: Sequence[Path]) -> list[str]:
     """The shortest endings that tell the folders apart."""
-    parts = [path.resolve().parts for path in paths]
-    depth = next(
-        depth for depth in range(1, 2 + max(map(len, parts))) if len({it[-depth:] for it in parts}) == len(parts)
-    )
-    return [str(Path(*it[-depth:])) for it in parts]
+    all_parts = [path.resolve().parts for path in paths]
+    depth = 1
+    while len({parts[-depth:] for parts in all_parts}) < len(all_parts):
+        depth += 1
+    return [str(Path(*parts[-depth:])) for parts in all_parts]
 
 
 def _page(runs: Sequence[Evidence], refusals: Sequence[str]) -> str:
@@ -74,17 +80,18 @@ def _page(runs: Sequence[Evidence], refusals: Sequence[str]) -> str:
     ]
     for heading, content in (
         ("Learning", _grid(sections.learning, runs)),
-        ("Reaction time", _grid(sections.reaction, runs)),
-        ("Reaction time by stage", _each(runs, sections.stages)),
-        ("Timeline", _each(runs, sections.timeline)),
-        ("Missed ticks", _each(runs, sections.missed)),
+        ("Reaction time", _grid(timing_sections.reaction, runs)),
+        ("Reaction time by stage", _each(runs, timing_sections.stages)),
+        ("Timeline", _each(runs, timing_sections.timeline)),
+        ("Missed ticks", _each(runs, timing_sections.missed)),
         ("Weights", _grid(sections.weights, runs)),
         ("Faults and restarts", _each(runs, sections.faults)),
         ("The agent", _each(runs, sections.agent)),
         ("The device's errors and counts", _each(runs, sections.device)),
         ("Experiment", _each(runs, _experiment)),
     ):
-        body += [f"<section><h2>{escape(heading)}</h2>{content}</section>"] * bool(content)
+        if content:
+            body.append(f"<section><h2>{escape(heading)}</h2>{content}</section>")
     style = files("midstride.reports").joinpath("style.css").read_text("utf-8")
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
@@ -96,12 +103,13 @@ def _page(runs: Sequence[Evidence], refusals: Sequence[str]) -> str:
     )
 
 
-def _grid(section: Callable[[Any], Iterable[str]], subject: Any, kind: str = "grid2") -> str:
+def _grid(section: Callable[[Subject], Iterable[str]], subject: Subject, kind: str = "grid2") -> str:
+    """The section's pieces side by side, or "" if it has none. Damaged files spoil only their own section."""
     try:
         content = "".join(section(subject))
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
         content = paragraph("This part cannot be shown: the run's files are damaged.", "trouble")
-    return content and f'<div class="{kind}">{content}</div>'
+    return f'<div class="{kind}">{content}</div>' if content else ""
 
 
 def _each(runs: Sequence[Evidence], section: Callable[[Evidence], Iterable[str]], kind: str = "grid2") -> str:
@@ -114,7 +122,7 @@ def _each(runs: Sequence[Evidence], section: Callable[[Evidence], Iterable[str]]
         for index, (run, content) in enumerate(zip(runs, contents, strict=True))
         if content
     )
-    return columns and f'<div class="grid2">{columns}</div>'
+    return f'<div class="grid2">{columns}</div>' if columns else ""
 
 
 def _verdicts(run: Evidence) -> Iterable[str]:
@@ -125,6 +133,7 @@ def _verdicts(run: Evidence) -> Iterable[str]:
 
 
 def _remarks(run: Evidence) -> Iterable[tuple[str, str]]:
+    """What to say below the verdicts, each with its CSS class."""
     if cause := run.summary.get("cause"):
         yield f"The run failed. {cause}"[:_LONGEST_TEXT], "trouble"
     if below := run.summary.get("below_best"):

@@ -1,17 +1,18 @@
-"""The parts of a report. Each gives pieces of HTML, of which the empty ones are left out."""
+"""The parts of a report on learning, faults, the agent and the device. Each yields pieces of HTML, maybe empty."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from midstride.reports.charts import Curve, Markup, duration, lanes, number, paragraph, plot, shares, swatch, table
-from midstride.reports.evidence import Evidence, missed_causes, percent, reward_rates, split_wild
+from midstride.reports.charts import Curve, paragraph, plot, table
+from midstride.reports.evidence import Evidence, reward_rates, split_wild
+from midstride.reports.formats import duration, number, percent, short_percent
 from midstride.runtime.arrays import Array
-from midstride.runtime.durations import SECOND
-from midstride.runtime.storage.metrics import Histogram
 
-_POINTS, _MOST_EVENTS, _LONGEST_TEXT, _MOST_LINES = 200, 60, 400, 8
-_GREY = 7
+_POINTS = 200
+_MOST_EVENTS = 60
+_LONGEST_TEXT = 400
+_MOST_LINES = 8
 _FAULTS = {
     "safe_stops": "Falls to the safe action",
     "halts": "Halts of the device",
@@ -32,16 +33,18 @@ _FAULTS = {
 
 
 def facts(run: Evidence) -> dict[str, str]:
-    summary, period_s = run.summary, run.seconds("world", "period")
+    """The table below the verdicts: texts by label."""
+    summary = run.summary
+    period_s = run.seconds("world", "period")
     placement = run.setting("run", "placement")
+    if isinstance(placement, dict):
+        placement = ", ".join(f"{node} on {worker}" for node, worker in placement.items())
     known = {
         "World": run.setting("world", "id") or str(run.setting("world", "kind") or "").rpartition("/")[2],
         "Agent": str(run.setting("agent", "kind") or "").rpartition("/")[2],
-        "Period": period_s and duration(period_s),
+        "Period": duration(period_s) if period_s else None,
         "Clock": run.setting("run", "clock"),
-        "Placement": ", ".join(f"{node} on {at}" for node, at in placement.items())
-        if isinstance(placement, dict)
-        else placement,
+        "Placement": placement,
         "Seed": str(run.setting("run", "seed")) if run.tables else None,
     }
     if summary:
@@ -60,7 +63,7 @@ def facts(run: Evidence) -> dict[str, str]:
 
 def _curve(name: str, episodes: Array, colour: int, dashed: bool = False) -> Curve:
     """Beyond a few hundred episodes, the means of neighbours, in a band from their 10% to their 90%."""
-    episodes = split_wild(episodes)[0]
+    episodes, _ = split_wild(episodes)
     if len(episodes) <= _POINTS:
         return Curve(name, episodes[:, 0], episodes[:, 1], colour, "dashed" if dashed else "line")
     groups = np.array_split(episodes, min(_POINTS, len(episodes) // 4))
@@ -70,131 +73,40 @@ def _curve(name: str, episodes: Array, colour: int, dashed: bool = False) -> Cur
 
 
 def learning(runs: Sequence[Evidence]) -> Iterator[str]:
-    alone = len(runs) == 1
-    marks = [(seconds, text[:_LONGEST_TEXT]) for seconds, text in runs[0].events[:_MOST_EVENTS] if alone and seconds]
-    lines = [_curve("exploring" if alone else run.name, run.episodes, index) for index, run in enumerate(runs)]
-    banded = any(line.band for line in lines)
-    lines += [
-        _curve("greedy" if alone else f"{run.name}, greedy", run.evaluations, index + alone, dashed=True)
-        for index, run in enumerate(runs)
-    ]
-    title = "Return by episode" + " (mean, and 10% to 90%)" * banded
+    marks = []
+    if len(runs) == 1:
+        (run,) = runs
+        marks = [(seconds, text[:_LONGEST_TEXT]) for seconds, text in run.events[:_MOST_EVENTS] if seconds]
+        lines = [_curve("exploring", run.episodes, 0), _curve("greedy", run.evaluations, 1, dashed=True)]
+    else:
+        lines = [_curve(run.name, run.episodes, index) for index, run in enumerate(runs)]
+        lines += [_curve(f"{run.name}, greedy", run.evaluations, index, dashed=True) for index, run in enumerate(runs)]
+    title = "Return by episode"
+    if any(line.band for line in lines):
+        title += " (mean, and 10% to 90%)"
     yield plot(title, lines, zero=False, marks=marks)
-    rates = [split_wild(reward_rates(run, points=64))[0] for run in runs]
-    lines = [Curve(run.name, rates[index][:, 0], rates[index][:, 1], index) for index, run in enumerate(runs)]
-    yield plot("Reward per second", lines, zero=False, marks=marks)
-    for run in runs:
-        for what, rows in (
-            ("returns", run.episodes),
-            ("greedy returns", run.evaluations),
-            ("rewards per second", reward_rates(run, points=64)),
-        ):
-            if len(wild := split_wild(rows)[1]):
-                values = ", ".join(map(number, wild[:_MOST_LINES])) + ("…" if len(wild) > _MOST_LINES else "")
-                whose = "" if alone else f" of {run.name}"
-                yield paragraph(
-                    f"Left out of the charts and the verdict, as far from all other {what}{whose}: {values}."
-                )
 
-
-def _distribution(name: str, histogram: Histogram, colour: int) -> Curve:
-    """The share of samples that took longer than each time."""
-    durations_ns, counts = histogram.bins()
-    longer = np.cumsum(counts[::-1])[::-1] / counts.sum()
-    ends_s, shown = np.r_[durations_ns[:1] * 0.99, durations_ns].repeat(2)[1:-1] / SECOND, longer.repeat(2)
-    keep = np.unique(np.r_[np.linspace(0, len(shown) - 1, 2 * _POINTS).astype(int), np.arange(len(shown))[-60:]])
-    return Curve(name, ends_s[keep], shown[keep], colour)
-
-
-def reaction(runs: Sequence[Evidence]) -> Iterator[str]:
-    lines = [
-        _distribution(run.name, run.overview.timings["reaction"], index)
-        for index, run in enumerate(runs)
-        if "reaction" in run.overview.timings
-    ]
-    deadlines = {period_s for run in runs if (period_s := run.seconds("world", "period"))}
-    marks = [(period_s, "one period") for period_s in deadlines]
-    title = "Share of commands that took at least this long"
-    yield plot(title, lines, "reaction time", y_label=lambda share: f"{share * 100:.3g}%", log="xy", marks=marks)
     lines = []
     for index, run in enumerate(runs):
-        for name, how, label in (("reaction_p50_us", "mean", "median"), ("reaction_max_us", "max", "slowest")):
-            if len(runs) == 1 or how == "mean":
-                seconds, values_us = run.series(name, how)  # type: ignore[arg-type]
-                label, colour = (label, int(how == "max")) if len(runs) == 1 else (run.name, index)
-                lines.append(Curve(label, seconds, np.maximum(values_us, 0.1) / 1e6, colour))
-    yield plot(
-        "Reaction over the run" if len(runs) == 1 else "Median reaction over the run", lines, y_label=duration, log="y"
-    )
+        rates, _ = split_wild(reward_rates(run, points=64))
+        lines.append(Curve(run.name, rates[:, 0], rates[:, 1], index))
+    yield plot("Reward per second", lines, zero=False, marks=marks)
+
+    for run in runs:
+        yield from _wild_values(run, whose="" if len(runs) == 1 else f" of {run.name}")
 
 
-def stages(run: Evidence) -> Iterator[str]:
-    timings = run.overview.timings
-    others = sorted(
-        {name[3:] for name in timings if name.startswith("in.")} - {"world", "perception", "actor", "device"}
-    )
-    parts = [("in.world", "world, after the read", 0)]
-    for index, node in enumerate(["perception", *others, "actor"]):
-        parts += [(f"to.{node}", f"link to {node}", _GREY), (f"in.{node}", node, 1 + index % 5)]
-    parts += [("to.device", "link to world", _GREY), ("in.device", "write to the device", 6)]
-    measured = [(label, colour, timings[name].quantiles_us()) for name, label, colour in parts if name in timings]
-    if not measured or "reaction" not in timings:
-        return
-    rows: list[list[str]] = [
-        [Markup(swatch(colour, label)), *_quantiles(quantiles)] for label, colour, quantiles in measured
-    ]
-    rows.append(["Whole reaction", *_quantiles(timings["reaction"].quantiles_us())])
-    bar = shares([(label, quantiles["p50"] or 0, colour) for label, colour, quantiles in measured])
-    yield f"<div>{bar}{table(['Stage', 'median', '99%', 'slowest'], rows)}</div>"
-
-
-def _quantiles(quantiles_us: dict[str, float | None]) -> list[str]:
-    return [duration((quantiles_us[name] or 0) / 1e6) for name in ("p50", "p99", "max")]
-
-
-def timeline(run: Evidence) -> Iterator[str]:
-    if not (drawn := run.overview.timeline):
-        return
-    order = {"world": 0, "perception": 1, "actor": 3, "learner": 4, "dealer": 5}
-    cycles = drawn["cycles"]
-
-    def rows(origin_ns: int) -> list[tuple[str, list[tuple[float, float, int, str]]]]:
-        def bar(start_ns: int, end_ns: int, colour: int, what: str) -> tuple[float, float, int, str]:
-            note = f"{what}: {duration((end_ns - start_ns) / SECOND)}"
-            return (start_ns - origin_ns) / SECOND, (end_ns - origin_ns) / SECOND, colour, note
-
-        return [("reaction", [bar(start, end, 2, "from reading to command") for start, end in cycles])] + [
-            (
-                lane["node"],
-                [bar(start, end, 0 if kind else 1, kind or "timer or idle work") for start, end, kind in lane["calls"]],
-            )
-            for lane in sorted(drawn["lanes"], key=lambda lane: order.get(lane["node"], 2))
-        ]
-
-    keys = "".join(
-        swatch(*key) for key in ((0, "handling a message"), (1, "a timer, or idle work"), (2, "reading to command"))
-    )
-    figure = lanes(f"{len(cycles)} cycles", rows(0), drawn["span_ns"] / SECOND)
-    yield f'<div>{figure}<div class="legend">{keys}</div></div>'
-    start_ns, end_ns = cycles[-2]
-    if 0 < (length_ns := end_ns - start_ns) < drawn["span_ns"] / 12:
-        yield lanes("One of them, close up", rows(start_ns - length_ns // 4), length_ns * 1.6 / SECOND)
-
-
-def missed(run: Evidence) -> Iterator[str]:
-    if run.summary.get("on_time") is None:
-        return
-    if not (causes := missed_causes(run)):
-        yield paragraph(f"None of {run.count('scheduled'):,.0f} decisions was missed.", "plain")
-        return
-    scheduled = max(run.count("scheduled"), 1)
-    yield table(
-        ["Cause", "ticks", "share"],
-        [[cause, f"{count:,.0f}", f"{count / scheduled:.2%}"] for cause, count in causes.items()],
-    )
-    seconds, on_time = run.ratio("on_time", "scheduled")
-    line = Curve("", seconds, 1 - np.clip(on_time, 0, 1), 1, "area")
-    yield plot("Share missed", [line], y_label=lambda share: f"{share * 100:.3g}%")
+def _wild_values(run: Evidence, whose: str) -> Iterator[str]:
+    measures = {
+        "returns": run.episodes,
+        "greedy returns": run.evaluations,
+        "rewards per second": reward_rates(run, points=64),
+    }
+    for what, rows in measures.items():
+        _, wild = split_wild(rows)
+        if len(wild):
+            values = ", ".join(map(number, wild[:_MOST_LINES])) + ("…" if len(wild) > _MOST_LINES else "")
+            yield paragraph(f"Left out of the charts and the verdict, as far from all other {what}{whose}: {values}.")
 
 
 def weights(runs: Sequence[Evidence]) -> Iterator[str]:
@@ -211,20 +123,23 @@ def faults(run: Evidence) -> Iterator[str]:
     counts |= {label: run.count(name) for name, label in _FAULTS.items()}
     rows = [[label, f"{count:,.0f}"] for label, count in counts.items() if count]
     events = [[duration(seconds), text[:_LONGEST_TEXT]] for seconds, text in run.events]
-    if (extra := len(events) - _MOST_EVENTS) > 0:
+    extra = len(events) - _MOST_EVENTS
+    if extra > 0:
         events[_MOST_EVENTS // 2 : -_MOST_EVENTS // 2] = [["…", f"{extra:,} more, in events.jsonl"]]
-    yield table(["What", "count"], rows) or (paragraph("No faults and no restarts.", "plain") if run.summary else "")
+    if rows:
+        yield table(["What", "count"], rows)
+    elif run.summary:
+        yield paragraph("No faults and no restarts.", "plain")
     yield table(["When", "Event"], events, "events")
 
 
 def agent(run: Evidence) -> Iterator[str]:
     yield plot("Exploration: σ, as a share of its first value", [Curve("", *run.series("learner.sigma"))])
-    if max(holds := run.overview.holds, default=1) > 1:
+    holds = run.overview.holds
+    if max(holds, default=1) > 1:
         lengths, counts = np.array(sorted(holds.items())[:_POINTS]).T
         line = Curve("", lengths, counts / holds.total(), style="bars")
-        yield plot(
-            "Share of decisions by hold length", [line], "periods held", number, lambda share: f"{share * 100:.3g}%"
-        )
+        yield plot("Share of decisions by hold length", [line], "periods held", number, short_percent)
     if run.count("simulations"):
         yield plot("Planning budget: simulations for each search", [Curve("", *run.ratio("simulations", "searches"))])
         if alone := run.count("policy_alone"):

@@ -1,9 +1,9 @@
 """`run.tensorboard`: the recording's numbers, as TensorBoard scalars over steps."""
 
 from collections import deque
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from midstride.runtime.errors import BadInput
 
@@ -34,7 +34,7 @@ class TensorBoardLog:
         self._waiting: deque[tuple[float, int, dict[str, float]]] = deque(maxlen=_MOST_WAITING)
         self._length = 0
 
-    def add(self, topic: str, steps: int, fields: dict[str, Any]) -> None:
+    def add(self, topic: str, steps: int, fields: Mapping[str, object]) -> None:
         group = topic.strip("/")
         scalars = {
             group if name == "value" else f"{group}/{name}": value

@@ -1,4 +1,4 @@
-"""Takes a drafted experiment to a finished run: checks it, asks for arming, fills its folder, and drives it."""
+"""The steps that `run`, `resume` and `eval` share: `prepare`, `check_armed` and `launch`."""
 
 import json
 import os
@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import tomli_w
 
@@ -17,7 +16,7 @@ from midstride.config.load import Draft
 from midstride.config.project import references, watching_files
 from midstride.config.usercode import importing
 from midstride.deploy.cluster.connect import joined
-from midstride.reports import tensorboard as boards
+from midstride.reports import tensorboard
 from midstride.reports.page import report
 from midstride.running.dry_run import dry_run
 from midstride.running.memory import free_earlier_runs
@@ -30,6 +29,7 @@ from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.storage import files
 from midstride.runtime.storage.metrics import EpisodeRow
 from midstride.runtime.storage.store import DEVICE, EXPERIMENT, Store
+from midstride.runtime.storage.summary import Summary
 from midstride.terminal.output import shielded_output
 from midstride.terminal.progress import preparing
 from midstride.terminal.view import View
@@ -40,9 +40,12 @@ Arming = bool | Callable[[], bool]
 
 @dataclass(frozen=True)
 class Result:
+    """What `run`, `resume` and `eval` return."""
+
     folder: Path | None
+    """None if nothing was written."""
     experiment: Experiment
-    summary: dict[str, Any]
+    summary: Summary
     episodes: list[EpisodeRow]
     evaluations: list[EpisodeRow]
     """The greedy episodes of `run.evaluate_every`."""
@@ -62,8 +65,9 @@ def prepare(stack: ExitStack, drafted: Draft, address: str | None, quiet: bool, 
     """Check the experiment and try its agent, moving nothing. `stack` holds what the run needs until it ends."""
     refuse_while_importing()
     free_earlier_runs()
-    if (settings := drafted.check("run", RunSettings)).tensorboard:
-        boards.check_installed()
+    settings = drafted.check("run", RunSettings)
+    if settings.tensorboard:
+        tensorboard.check_installed()
     if address is not None and settings.clock == "virtual":
         raise BadInput("A run on the virtual clock is a single process. Leave out --address, or use `sweep`.")
     stack.enter_context(shielded_output())
@@ -76,6 +80,7 @@ def prepare(stack: ExitStack, drafted: Draft, address: str | None, quiet: bool, 
 
 
 def refuse_while_importing() -> None:
+    """Workers import the user's files. A file that started a run on import would start one in each of them."""
     if script := importing.get():
         raise BadInput(f'{script} starts a run when it is imported. Put that under `if __name__ == "__main__":`.')
 
@@ -86,7 +91,8 @@ def check_armed(setup: Setup, arm: Arming) -> None:
 
 
 def insist_on_arming(arm: Arming) -> None:
-    if not (arm() if callable(arm) else arm):
+    armed = arm() if callable(arm) else arm
+    if not armed:
         raise BadInput("This experiment moves hardware. Clear its surroundings, then add --arm (in Python, arm=True).")
 
 
@@ -94,20 +100,20 @@ def launch(
     builder: PlanBuilder, store: Store, name: str, quiet: bool, watch: Watcher | None = None, new_code: bool = False
 ) -> Result:
     """Run to the end. With `new_code`, the folder gets another copy of the user's code. Raises RunFailed."""
+    setup = builder.setup
     if store.folder:
-        try:
-            _describe(store.folder, builder.setup, store.metrics.world_seconds, new_code)
-        except OSError as error:
-            raise BadInput(f"Cannot write to {store.folder}: {error.strerror}. Free it, or use another.") from None
-        except TypeError as error:
-            raise BadInput(f"The experiment cannot be stored: {error}. Use numbers, text, lists and tables.") from None
+        _write_inputs(store.folder, setup, store.metrics.world_seconds, new_code)
+
     with ExitStack() as stack:
-        watchers: list[Watcher] = [] if quiet else [stack.enter_context(View(name))]
+        watchers: list[Watcher] = []
+        if not quiet:
+            view = View(name, setup.experiment, setup.problem.period_s, learning=builder.evaluating is None)
+            watchers.append(stack.enter_context(view))
         if watch:
             watchers.append(watch)
 
         def watch_all(session: Session) -> None:
-            while store.metrics.printed:
+            while store.metrics.printed:  # by the user's code, in the workers
                 print(store.metrics.printed.popleft(), end="", flush=True)
             for watcher in watchers:
                 watcher(session)
@@ -120,27 +126,38 @@ def launch(
             except BadInput as refusal:
                 store.notice(str(refusal))
         watch_all(session)
+
     summary = session.summary()
-    if summary["status"] == "failed":
-        kept = f" What was learned is in {store.folder}." if store.folder and saved and summary["samples"] else ""
-        raise RunFailed(f"{summary['cause'].rstrip('.')}.{kept}")
-    if not saved:
-        raise RunFailed(
-            f"The end of the run could not be saved in {store.folder}: {store.trouble or 'the disk stalled'}."
-        )
+    _raise_if_failed(summary, store, saved)
     weights = builder.evaluating or store.checkpoints.weights
-    experiment = builder.setup.experiment
-    return Result(store.folder, experiment, summary, list(store.episodes), list(store.evaluations), weights)
+    return Result(store.folder, setup.experiment, summary, list(store.episodes), list(store.evaluations), weights)
 
 
-def _describe(folder: Path, setup: Setup, world_seconds: float, new_code: bool) -> None:
-    """Write the user's code, the experiment and the device. Every path in them is relative to the folder."""
-    tables, stored = tomllib.loads(setup.experiment.toml()), StoredCode.read(folder)
-    if stored is None or new_code:
-        stored = store_code(folder, setup.project, references(tables), setup.experiment_file, world_seconds)
-    version = stored.versions[-1]
-    tables = version.drafted_at(Path(version.folder), Draft("", tables, folder)).tables
-    if record := tables["world"].get("emulator", {}).get("record"):
-        tables["world"]["emulator"]["record"] = os.path.relpath(os.path.realpath(record), folder.resolve())
-    files.replace(folder / DEVICE, json.dumps(setup.device_spec).encode())
-    files.replace(folder / EXPERIMENT, tomli_w.dumps(tables).encode())
+def _raise_if_failed(summary: Summary, store: Store, saved: bool) -> None:
+    if summary["status"] == "failed":
+        message = f"{(summary['cause'] or 'The run failed').rstrip('.')}."
+        if store.folder and saved and summary["samples"]:
+            message += f" What was learned is in {store.folder}."
+        raise RunFailed(message)
+    if not saved:
+        trouble = store.trouble or "the disk stalled"
+        raise RunFailed(f"The end of the run could not be saved in {store.folder}: {trouble}.")
+
+
+def _write_inputs(folder: Path, setup: Setup, world_seconds: float, new_code: bool) -> None:
+    """Write the user's code, the experiment and the device's spec. Every path in them is relative to the folder."""
+    try:
+        tables = tomllib.loads(setup.experiment.toml())
+        stored = StoredCode.read(folder)
+        if stored is None or new_code:
+            stored = store_code(folder, setup.project, references(tables), setup.experiment_file, world_seconds)
+        version = stored.versions[-1]
+        tables = version.drafted_at(Path(version.folder), Draft("", tables, folder)).tables
+        if record := tables["world"].get("emulator", {}).get("record"):
+            tables["world"]["emulator"]["record"] = os.path.relpath(os.path.realpath(record), folder.resolve())
+        files.replace(folder / DEVICE, json.dumps(setup.device_spec).encode())
+        files.replace(folder / EXPERIMENT, tomli_w.dumps(tables).encode())
+    except OSError as error:
+        raise BadInput(f"Cannot write to {folder}: {error.strerror}. Free it, or use another.") from None
+    except TypeError as error:
+        raise BadInput(f"The experiment cannot be stored: {error}. Use numbers, text, lists and tables.") from None

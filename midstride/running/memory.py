@@ -1,7 +1,8 @@
 """Frees what earlier runs in this process have left.
 
-Nodes refer to themselves, so only a full collection frees their replay memories and tables. Python goes by the number
-of objects, and would let gigabytes pile up. But a collection takes as long as a short run, so it waits for growth.
+Nodes refer to themselves, so only a full collection frees their replay buffers and tables. Python times its
+collections by the number of objects, and would let gigabytes pile up. A collection takes as long as a short run, so
+one is made only when the process has grown.
 """
 
 import gc

@@ -1,11 +1,10 @@
-"""Drives a wired run to its end on either clock, while writing its folder and showing it."""
+"""Carries a planned run to its end on either clock, and meanwhile writes its folder and calls its watcher."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -25,20 +24,32 @@ from midstride.runtime.errors import explain
 from midstride.runtime.messages import Beat, Episode, Orders, Tape
 from midstride.runtime.node import DRIVER, REPORTS, Context, Handover, NodeSpec, Plan
 from midstride.runtime.storage.store import ARM_REQUEST, Store, read_summary
+from midstride.runtime.storage.summary import Summary
 from midstride.runtime.supervisor import Host, Status, Supervisor
 
 Watcher = Callable[["Session"], None]
 """Called in the caller's thread a few times a second, off the control path."""
-_LOOK_EVERY_S, _WRITE_EVERY_S, _EARLY_WRITE_S, _LAST_WRITE_S = 0.1, 0.5, 3.0, 30.0
+_LOOK_EVERY_S = 0.1
+_WRITE_EVERY_S = 0.5
+_EARLY_WRITE_S = 3.0
+"""How long to wait for the disk before the workers are shut down."""
+_LAST_WRITE_S = 30.0
+"""How long to wait for the disk at the very end."""
 _EVENTS_PER_SLICE = 200
 
 
 class Session:
-    """One stretch of a run. A watcher may read `store`, and call `summary`, `stop`, `pause` and `arm`."""
+    """One `run`, `resume` or `eval`, from start to end.
+
+    A watcher may read `store`, and call `summary`, `stop`, `pause` and `arm`.
+    """
 
     def __init__(self, builder: PlanBuilder, store: Store, watch: Watcher) -> None:
-        self.builder, self.store, self._watch = builder, store, watch
-        self._experiment = experiment = builder.setup.experiment
+        experiment = builder.setup.experiment
+        self.builder = builder
+        self.store = store
+        self._watch = watch
+        self._experiment = experiment
         self._plan = builder.plan(store.metrics.counts["steps"])
         self._recording = None
         if store.folder:
@@ -46,8 +57,11 @@ class Session:
             self._plan = self._recording.plan
         faults = [fault.fault(experiment.run) for fault in experiment.faults]
         thrifty = experiment.run.clock == "virtual" and not faults
-        self._hardware, checkpoint_ns = builder.setup.problem.hardware, nanos(experiment.run.checkpoint_every)
-        self._supervisor = Supervisor(self._plan, store, faults, checkpoint_ns, thrifty, self._hardware, self._judge)
+        checkpoint_ns = nanos(experiment.run.checkpoint_every)
+        self._hardware = builder.setup.problem.hardware
+        self._supervisor = Supervisor(
+            self._plan, store, faults, checkpoint_ns, thrifty, self._hardware, self._find_failure
+        )
         self._last_power: str | None = None
         self._written_halt: int | None = None
         """The halt that summary.json shows, which is the one that `midstride arm` answers."""
@@ -55,7 +69,8 @@ class Session:
         self.over = False
         """True only in the last call to a watcher."""
         self._began_s = time.monotonic() - store.metrics.counts["wall_ns"] / SECOND
-        self.stop, self.arm = self._supervisor.request_stop, self._supervisor.request_arming
+        self.stop = self._supervisor.request_stop
+        self.arm = self._supervisor.request_arming
         self.pause = self._supervisor.request_pause
         self.inject = self._supervisor.request_fault
         if store.folder:  # 0.2.0 kept the device's totals in the summary alone
@@ -64,7 +79,7 @@ class Session:
                     store.metrics.counts.setdefault(f"{DEVICE_COUNT}{name}", total)  # type: ignore[arg-type]
         self._first_summary = self.summary()
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         return summarise(self._supervisor, self._host, self.store, time.monotonic() - self._began_s, self._last_power)
 
     def complete(self) -> bool:
@@ -73,7 +88,10 @@ class Session:
         self._flush()
         with stopping_on_signals(self.stop):
             try:
-                (self._on_virtual_clock if self._experiment.run.clock == "virtual" else self._on_wall_clock)()
+                if self._experiment.run.clock == "virtual":
+                    self._run_on_virtual_clock()
+                else:
+                    self._run_on_wall_clock()
             except BaseException as error:
                 if not self._supervisor.over:
                     self._supervisor.abandon(explain(error))
@@ -83,13 +101,16 @@ class Session:
         self.over = True
         return saved
 
-    def _judge(self, outcome: Status) -> str | None:
+    def _find_failure(self, outcome: Status) -> str | None:
+        """The supervisor asks this when the run has reached its length, or was stopped."""
         fault = self.store.metrics.gauges.get("world", {}).get("fault", "")
-        before = self._first_summary | {"samples": self._supervisor.backlog.first_samples or 0}
+        before = self._first_summary.copy()
+        before["samples"] = self._supervisor.backlog.first_samples or 0
         learning = self.builder.evaluating is None
         return failure(self.builder.setup, before, self.summary(), fault, outcome == "stopped", learning)
 
     def _with_supervisor(self, host: Host) -> Plan:
+        """The plan, with the nodes that live in the driver."""
         self._host = host
         recording = self._recording
 
@@ -102,7 +123,9 @@ class Session:
         return replace(self._plan, nodes={**self._plan.nodes, **nodes})
 
     def _flush(self, last: bool = False) -> bool:
-        def record_and_summarise() -> dict[str, Any]:
+        """Write the recording, the results and the summary. Returns whether all reached the disk."""
+
+        def record_and_summarise() -> Summary:
             if self._recording:
                 self._recording.write(last)
             summary = self.summary()
@@ -113,20 +136,25 @@ class Session:
 
         return self.store.flush(record_and_summarise)
 
-    def _tail(self) -> Callable[[], int] | None:
-        if not (tail_s := self._experiment.virtual.tail):
+    def _tail_sampler(self) -> Callable[[], int] | None:
+        """A function that draws a command's extra delay in nanoseconds, from the quantiles in `virtual.tail`."""
+        tail_s = self._experiment.virtual.tail
+        if not tail_s:
             return None
-        rng, shares, extras_s = self._plan.rng("tail", 0), np.array([0.5, *TAIL_SHARES]), np.array([0, *tail_s])
+        rng = self._plan.rng("tail", 0)
+        shares = np.array([0.5, *TAIL_SHARES])
+        extras_s = np.array([0, *tail_s])
         return lambda: nanos(float(np.interp(rng.random(), shares, extras_s)))
 
-    def _on_virtual_clock(self) -> None:
-        host = VirtualHost(nanos(self._experiment.virtual.link), self._tail())
+    def _run_on_virtual_clock(self) -> None:
+        host = VirtualHost(nanos(self._experiment.virtual.link), self._tail_sampler())
         looked_s = written_s = recorded_s = time.monotonic()
         try:
             host.boot(self._with_supervisor(host), self._supervisor.roster)
             while not self._supervisor.over:
                 host.advance(_EVENTS_PER_SLICE)
-                if (now_s := time.monotonic()) - looked_s > _LOOK_EVERY_S:
+                now_s = time.monotonic()
+                if now_s - looked_s > _LOOK_EVERY_S:
                     looked_s = now_s
                     self._watch(self)
                 if now_s - written_s > 2 * _WRITE_EVERY_S or self.store.injected:
@@ -138,7 +166,7 @@ class Session:
         finally:
             host.close()
 
-    def _on_wall_clock(self) -> None:
+    def _run_on_wall_clock(self) -> None:
         """Supervising and writing have threads of their own, so neither waits for the terminal or the other."""
         supervisor = self._supervisor
         with (
@@ -198,6 +226,7 @@ class Session:
             time.sleep(_WRITE_EVERY_S)
 
     def _take_arm_request(self) -> bool:
+        """Remove the file that `midstride arm` leaves, and say whether there was one."""
         with suppress(OSError):
             if self.store.folder:
                 (self.store.folder / ARM_REQUEST).unlink()
@@ -205,7 +234,7 @@ class Session:
         return False
 
     def _write_last(self, patience_s: float = _LAST_WRITE_S, last: bool = True) -> bool:
-        """In a thread, so that a stalled disk cannot keep the process for ever."""
+        """Flush in a thread, so that a stalled disk cannot keep the process for ever."""
         self.store.injected.clear()
         outcome = []
         writing = threading.Thread(target=lambda: outcome.append(self._flush(last)), daemon=True)

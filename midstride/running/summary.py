@@ -1,33 +1,29 @@
-"""`summary.json`: the state of a run at one moment."""
+"""Builds a run's `Summary` from its supervisor and its store."""
 
-from typing import Any
+from typing import cast
 
 from midstride.devices.node import DEVICE_COUNT
 from midstride.runtime.durations import SECOND
+from midstride.runtime.storage.metrics import Metrics
 from midstride.runtime.storage.store import FORMAT, Store
+from midstride.runtime.storage.summary import QuantilesUs, Summary, WorkerSummary
 from midstride.runtime.supervisor import Host, Supervisor
 from midstride.runtime.transport.discovery import DELAY, DELAY_ERROR
 
 
 def summarise(
     supervisor: Supervisor, host: Host | None, store: Store, wall_seconds: float, last_power: str | None = None
-) -> dict[str, Any]:
+) -> Summary:
     """`wall_seconds` is the run's total. `last_power` is known once the device is closed. Safe in any thread."""
     metrics = store.metrics
     with metrics.lock:
-        counts, world, learner = (
-            metrics.counts.copy(),
-            metrics.gauges.get("world", {}),
-            metrics.gauges.get("learner", {}),
-        )
-        reaction_us, notices = metrics.timings["reaction"].quantiles_us(), list(metrics.notices)
+        counts = metrics.counts.copy()
+        world = metrics.gauges.get("world", {})
+        learner = metrics.gauges.get("learner", {})
+        reaction_us = metrics.timings["reaction"].quantiles_us()
+        notices = list(metrics.notices)
         weights_age_s = metrics.gauges.get("actor", {}).get("weights_age_s")
-        links = {
-            name.removeprefix(DELAY): metrics.timings[name].quantiles_us()
-            | {"error": metrics.timings[name.replace(DELAY, DELAY_ERROR)].quantiles_us()["max"]}
-            for name in sorted(metrics.timings)
-            if name.startswith(DELAY)
-        }
+        links = _link_delays_us(metrics)
         if not learner and store.checkpoints.details:
             learner = store.checkpoints.details["gauges"]
     counts["wall_ns"] = round(wall_seconds * SECOND)
@@ -35,11 +31,8 @@ def summarise(
         if name in learner:
             counts[name] = int(learner[name])
     device = {name.removeprefix(DEVICE_COUNT): n for name, n in counts.items() if name.startswith(DEVICE_COUNT)}
-    scheduled = counts["scheduled"] - world.get("awaited", 0)
-    workers = {
-        name: (host.describe(name) if host else {"host": None, "pid": None}) | {"restarts": counts[f"restarts.{name}"]}
-        for name in supervisor.workers
-    }
+    scheduled = counts["scheduled"] - world.get("awaited", 0)  # a command still on its way is not missed
+    workers = {name: _describe_worker(name, host, counts[f"restarts.{name}"]) for name in supervisor.workers}
     return {
         "format": FORMAT,
         "status": supervisor.status,
@@ -69,3 +62,19 @@ def summarise(
         "counts": dict(sorted(counts.items())),
         "notices": notices,
     }
+
+
+def _link_delays_us(metrics: Metrics) -> dict[str, QuantilesUs]:
+    """For each link between hosts, the quantiles of its delay, and the largest `error` in measuring it."""
+    links = {}
+    for name in sorted(metrics.timings):
+        if name.startswith(DELAY):
+            error_us = metrics.timings[name.replace(DELAY, DELAY_ERROR)].quantiles_us()["max"]
+            links[name.removeprefix(DELAY)] = metrics.timings[name].quantiles_us() | {"error": error_us}
+    return links
+
+
+def _describe_worker(name: str, host: Host | None, restarts: int) -> WorkerSummary:
+    if host is None:
+        return {"host": None, "pid": None, "restarts": restarts}
+    return cast(WorkerSummary, {**host.describe(name), "restarts": restarts})

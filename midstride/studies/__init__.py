@@ -1,56 +1,13 @@
-"""`study`: a published finding, measured again on the product's own nodes.
+"""Published findings, measured again with midstride's own agents and worlds.
 
 A study is a module here with a function `conduct(lab)`, and a name in NAMES. The first line of its docstring is its
 title. See `Lab` for what it can do.
 """
 
-import json
-from importlib import import_module
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from midstride.config.spelling import word
-from midstride.runtime.errors import BadInput
-
-if TYPE_CHECKING:
-    from midstride.studies.lab import Study
-
 NAMES = ("cycle-time", "adaptation", "reaction-time", "never-wait", "on-off-policy", "temporl", "delay", "planning")
 
 
-def study(
-    name: str,
-    *,
-    quick: bool = False,
-    full: bool = False,
-    wall: bool = True,
-    out: str | PathLike[str] | None = None,
-    jobs: int | None = None,
-    address: str | None = None,
-    quiet: bool = False,
-) -> "Study":
-    """Write `table.md`, `study.json` and `plot.png`, by default in `runs/study-NAME-SIZE`. Finished runs are reused.
-
-    `quick` only shows that the study works, and `full` is the paper's size. `wall=False` leaves out the confirmations
-    on the wall clock. Raises BadInput or RunFailed; a finding that does not appear is reported in the result.
-    """
-    from midstride.deploy.cluster.connect import joined
-    from midstride.studies.lab import Lab
-
-    name = word(name)
-    if name not in NAMES:
-        raise BadInput(f"There is no study {name!r}. Use one of: {', '.join(NAMES)}.")
-    if quick and full:
-        raise BadInput("Give --quick or --full, not both.")
-    jobs = 1 if quick and jobs is None else jobs  # starting Ray would take longer than the runs
-    size = "quick" if quick else "full" if full else "default"
-    module = import_module(f"midstride.studies.{name.replace('-', '_')}")
-    folder = Path(out).expanduser() if out else Path("runs", f"study-{name}-{size}")
-    lab = Lab(name, (module.__doc__ or name).splitlines()[0], size, folder, wall, jobs, quiet)
-    with joined(address):
-        module.conduct(lab)
-    (folder / "table.md").write_text(lab.study.markdown() + "\n", encoding="utf-8")
-    (folder / "study.json").write_text(json.dumps(lab.study.as_json(), indent=2))
-    lab.figure.savefig(folder / "plot.png", dpi=90)
-    return lab.study
+def __getattr__(name: str) -> object:  # TEMPORARY
+    if name != "study":
+        raise AttributeError(name)
+    return __import__("midstride.studies.conduct", fromlist=["study"]).study

@@ -1,11 +1,10 @@
 """Layers that take one tick each: pipelining and temporal skip connections (Anokhin et al., ICLR 2025)."""
 
-from typing import Any
-
 import numpy as np
 
-from midstride.commands.sweep import Trial
+from midstride.commands.sweep.results import Trial
 from midstride.runtime.arrays import Array
+from midstride.runtime.json_types import Tables
 from midstride.studies.lab import Lab, curve
 
 PIPELINES = ("sequential", "parallel", "skip")
@@ -15,23 +14,26 @@ PUBLISHED = {
     "Ant-v4": (0.516, 0.974, 0.828),
     "Hopper-v4": (0.456, 0.998, 1.309),
 }
+"""Each pipeline's return, as a share of an instant agent's."""
 FRAME = {"HalfCheetah-v4": "50ms", "Walker2d-v4": "8ms", "Ant-v4": "50ms", "Hopper-v4": "8ms", "Pendulum-v1": "50ms"}
-LAYERS, BINS, LAST_BINS = 3, 10, 2
+LAYERS = 3
+BINS = 10
+LAST_BINS = 2
 SMALL = {"hidden": [64, 64], "batch": 64, "step_size": 1e-3, "target_rate": 0.01, "warmup": 3000}
 PAPER = {"hidden": [256, 256], "batch": 256, "step_size": 3e-4, "target_rate": 0.005, "warmup": 10_000}
 
 
 def conduct(lab: Lab) -> None:
-    tasks, frames = lab.pick(["Pendulum-v1"], [*PUBLISHED], [*PUBLISHED]), lab.pick(6000, 100_000, 1_000_000)
+    tasks = lab.pick(["Pendulum-v1"], [*PUBLISHED], [*PUBLISHED])
+    frames = lab.pick(6000, 100_000, 1_000_000)
     agent = lab.pick(SMALL | {"warmup": 300}, SMALL, PAPER)
     variants = {f"{task} {name}": _setting(task, name, agent) for task in tasks for name in ("instant", *PIPELINES)}
     trials = lab.sweep("runs", {"world": {"id": tasks[0]}}, variants, lab.pick(2, 3, 5), steps=frames)
     curves = {name: np.array([learning_curve(trial, frames) for trial in runs]) for name, runs in trials.items()}
 
     ratios: dict[str, dict[str, Array]] = {name: {} for name in PIPELINES}
-    for task, axes in zip(
-        tasks, lab.panels(*((f"{task}: return", "frames") for task in tasks), columns=2), strict=True
-    ):
+    panels = lab.panels(*((f"{task}: return", "frames") for task in tasks), columns=2)
+    for task, axes in zip(tasks, panels, strict=True):
         finals = {}
         for name in ("instant", *PIPELINES):
             runs = curves[f"{task} {name}"]
@@ -43,7 +45,11 @@ def conduct(lab: Lab) -> None:
         for name, published in zip(PIPELINES, PUBLISHED.get(task, ("", "", "")), strict=True):
             ratios[name][task] = ratio_samples(finals[name] - start, finals["instant"] - start)
             lab.row(f"{task}, {name} ÷ instant", ratios[name][task], str(published))
+    _judge(lab, tasks, ratios)
 
+
+def _judge(lab: Lab, tasks: list[str], ratios: dict[str, dict[str, Array]]) -> None:
+    """`ratios` are by pipeline and task, with a sample for each seed."""
     overall = {name: np.mean(list(by_task.values()), axis=0) for name, by_task in ratios.items()}
     for name, published in zip(PIPELINES, np.mean(list(PUBLISHED.values()), axis=0), strict=True):
         lab.row(f"all tasks, {name} ÷ instant", overall[name], "" if lab.quick else f"{published:.3f}")
@@ -56,10 +62,10 @@ def conduct(lab: Lab) -> None:
     lab.finding(f"On {tasks[0]}, skip has the best mean of the three", best == "skip")
 
 
-def _setting(task: str, name: str, agent: dict[str, Any]) -> dict[str, Any]:
+def _setting(task: str, name: str, agent: Tables) -> Tables:
     """Every variant makes one update a tick, though `sequential` decides only on one tick in three."""
     ticks = LAYERS if name == "sequential" else 1
-    keys: dict[str, Any] = agent | {"pipeline": name, "layer_time": FRAME[task], "updates_per_step": ticks}
+    keys: Tables = agent | {"pipeline": name, "layer_time": FRAME[task], "updates_per_step": ticks}
     keys["warmup"] //= ticks
     keys["entropy"] = -1.0  # the usual SAC's, for any number of joints
     return {"world.id": task, "run.checkpoint_every": "1h"} | {f"agent.{key}": value for key, value in keys.items()}

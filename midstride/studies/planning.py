@@ -6,12 +6,12 @@ world is an ordinary run, whose time is reckoned afterwards from its counts of s
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from midstride.commands.sweep import Trial
+from midstride.commands.sweep.results import Trial
 from midstride.config.agents.planning import THINKING_SHARE, MctsSettings
 from midstride.devices.sim.racecar import STEP_S
 from midstride.reports.intervals import Estimate
@@ -23,6 +23,8 @@ from midstride.studies.lab import Lab, curve
 
 
 class Costs(NamedTuple):
+    """The time that is charged for each part of the work."""
+
     step_s: float
     """The world's step, and all that a decision takes apart from its simulations."""
     simulation_s: float
@@ -35,7 +37,9 @@ SCORED = 0.15
 """The last share of the time."""
 OURS = Costs(step_s=25e-6, simulation_s=0.55e-6, update_s=16e-6)
 """The algorithm's own on an AMD Zen 5, with fresh trees, and without the messages between nodes."""
-PAPER_SIMULATION_S, PAPER_SIMULATIONS = 1 / 15, 240_000
+PAPER_SIMULATION_S = 1 / 15
+PAPER_SIMULATIONS = 240_000
+PAPERS = Costs(step_s=PAPER_SIMULATION_S, simulation_s=PAPER_SIMULATION_S, update_s=PAPER_SIMULATION_S)
 RACECAR = {"kind": "racecar"}
 PAPER = "RaceCar, paper's costs"
 PUBLISHED: dict[tuple[str, int | str], str] = {(PAPER, 16): "-49.3 (best: -43.9 at 32)", (PAPER, 64): "-56.3"}
@@ -49,25 +53,28 @@ Curves = Mapping[int | str, Sequence[tuple[Array, list[float]]]]
 
 
 def conduct(lab: Lab) -> None:
-    scale, seeds = lab.pick(0.02, 1, 1), lab.pick(2, 10, 50)
+    scale = lab.pick(0.02, 1, 1)
+    seeds = lab.pick(2, 10, 50)
     paper_s = scale * PAPER_SIMULATIONS * PAPER_SIMULATION_S
     waiting = {  # the world, its longest episode, the total time and the costs
         "CartPole": ({"id": "CartPole-v1"}, 500, scale * 1.0, OURS),
         "MountainCar": ({"id": "MountainCar-v0"}, 200, scale * 2.0, OURS),
         "RaceCar": (RACECAR, 20, scale * 0.25, OURS),
-        PAPER: (RACECAR, 20, paper_s, Costs(*[PAPER_SIMULATION_S] * 3)),
+        PAPER: (RACECAR, 20, paper_s, PAPERS),
     }
     moving = "RaceCar, moving world"
     parts = [*waiting, moving]
-    panels = lab.panels(*((it, "seconds") for it in parts), *((it, "simulations a step") for it in parts), columns=5)
+    panels = lab.panels(
+        *((part, "seconds") for part in parts), *((part, "simulations a step") for part in parts), columns=5
+    )
     for column, (part, (world, longest, total_s, costs)) in enumerate(waiting.items()):
-        variants: dict[str, dict[str, Any]] = {
+        variants: dict[str, dict[str, object]] = {
             str(budget): {"agent.budget": budget, "run.steps": _most_steps(budget, total_s, costs) + longest}
             for budget in BUDGETS
         }
         tables = {"world": world, "agent": {"kind": "mcts"}, "run": {"recording": "off", "checkpoint_every": "1h"}}
         trials = lab.sweep(f"waiting-{column + 1}", tables, variants, seeds)
-        curves = {budget: [_charged(it, total_s, costs) for it in trials[str(budget)]] for budget in BUDGETS}
+        curves = {budget: [_charged(trial, total_s, costs) for trial in trials[str(budget)]] for budget in BUDGETS}
         _compare(lab, part, curves, total_s, trials["adaptive"], panels[column :: len(parts)])
 
     variants = {str(budget): {"agent.budget": budget, "agent.deadline": _deadline(budget)} for budget in BUDGETS}
@@ -75,7 +82,9 @@ def conduct(lab: Lab) -> None:
     world_s = paper_s * lab.pick(1, 0.25, 1)
     trials = lab.sweep("moving", tables, variants, lab.pick(2, 5, 20), duration=world_s)
     curves = {
-        budget: [(np.array([row.world_seconds for row in it.episodes]), it.returns) for it in trials[str(budget)]]
+        budget: [
+            (np.array([row.world_seconds for row in trial.episodes]), trial.returns) for trial in trials[str(budget)]
+        ]
         for budget in BUDGETS
     }
     _compare(lab, moving, curves, world_s, trials["adaptive"], panels[len(waiting) :: len(parts)])
@@ -96,14 +105,16 @@ def _most_steps(budget: int | str, total_s: float, costs: Costs) -> int:
 
 
 def _charged(trial: Trial, total_s: float, costs: Costs) -> tuple[Array, list[float]]:
-    if (ends_s := charged_ends_s(trial, costs))[-1] < (1 - _UNSPENT) * total_s:
+    ends_s = charged_ends_s(trial, costs)
+    if ends_s[-1] < (1 - _UNSPENT) * total_s:
         raise RunFailed(f"{trial.folder} is too short: it used {ends_s[-1]:.3g} s of {total_s:.3g} s.")
     return ends_s, trial.returns
 
 
 def charged_ends_s(trial: Trial, costs: Costs) -> Array:
     """The time charged when each episode ended. The overview counts simulations by stretches of 100 steps or more."""
-    series, summary = Overview.read(trial.folder).series, trial.summary
+    series = Overview.read(trial.folder).series
+    summary = trial.summary
     steps = np.cumsum([row.steps for row in trial.episodes])
     searches, made = (np.cumsum([0, *series[f"count.{name}"][0]]) for name in ("searches", "simulations"))
     simulations = np.interp(steps, searches, made)
@@ -112,7 +123,7 @@ def charged_ends_s(trial: Trial, costs: Costs) -> Array:
 
 
 def mean_return(ends_s: Array, returns: Sequence[float], start_s: float, stop_s: float) -> float:
-    """Of the episodes under way at any time between the two."""
+    """The mean return of the episodes under way at any time between the two."""
     first, last = np.minimum(np.searchsorted(ends_s, (start_s, stop_s)), len(returns) - 1)
     return float(np.mean(returns[first : last + 1]))
 
@@ -120,14 +131,16 @@ def mean_return(ends_s: Array, returns: Sequence[float], start_s: float, stop_s:
 def _compare(lab: Lab, part: str, curves: Curves, total_s: float, adapting: list[Trial], panels: list[Axes]) -> None:
     """`adapting` are the adaptive budget's runs."""
     learning, scoring = panels
-    times_s, scores = np.linspace(0, total_s, _POINTS + 1), {}
+    times_s = np.linspace(0, total_s, _POINTS + 1)
+    scores = {}
     for budget, runs in curves.items():
         finals = [mean_return(*run, (1 - SCORED) * total_s, total_s) for run in runs]
         scores[budget] = lab.row(f"{part}, budget {budget}: score", finals, PUBLISHED.get((part, budget), ""))
         means = [[mean_return(*run, *times_s[at : at + 2]) for at in range(_POINTS)] for run in runs]
         curve(learning, f"budget {budget}", means, times_s[1:])
-    spent = [it.summary["counts"]["simulations"] / it.summary["counts"]["searches"] for it in adapting]
-    adaptive, used = scores["adaptive"], lab.row(f"{part}, budget adaptive: simulations a step", spent)
+    spent = [trial.summary["counts"]["simulations"] / trial.summary["counts"]["searches"] for trial in adapting]
+    adaptive = scores["adaptive"]
+    used = lab.row(f"{part}, budget adaptive: simulations a step", spent)
     _plot(scoring, "fixed", FIXED, [scores[budget] for budget in FIXED])
     _plot(scoring, "adaptive", [used.mean], [adaptive])
     learning.legend().remove()  # the figure has one for all
@@ -145,7 +158,8 @@ def _compare(lab: Lab, part: str, curves: Curves, total_s: float, adapting: list
 
 
 def _plot(axes: Axes, label: str, budgets: Sequence[float], scores: list[Estimate]) -> None:
-    axes.errorbar(budgets, [it.mean for it in scores], [it.high - it.mean for it in scores], fmt="o-", label=label)
+    half_widths = [score.high - score.mean for score in scores]
+    axes.errorbar(budgets, [score.mean for score in scores], half_widths, fmt="o-", label=label)
     axes.set_xscale("log")
     axes.set_xticks(FIXED, map(str, FIXED))
     axes.minorticks_off()

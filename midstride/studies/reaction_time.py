@@ -1,31 +1,34 @@
 """Reaction to random events, against Sutton's formula, for an agent that acts first and one that learns first."""
 
 import time
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.random import Generator
 
-from midstride.actors.policy import Problem
-from midstride.devices.device import Sample
-from midstride.learners.learner import Agent
+from midstride.actors.policy import Policy, Problem
+from midstride.devices.device import Device, Sample
+from midstride.learners.learner import Agent, Learner
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.durations import MILLISECOND, Nanos
 from midstride.runtime.experience import Choice, Transition
 from midstride.studies.lab import Lab
 
-SENSOR_MS, CYCLE_MS, ACT_MS, LEARN_MS, MOTOR_MS = 3, 20, 3, 10, 4
+SENSOR_MS = 3
+CYCLE_MS = 20
+ACT_MS = 3
+LEARN_MS = 10
+MOTOR_MS = 4
 
 
-class Lamp:
+class Lamp(Device):
     """Lights at a random moment. Pressing the button then ends the episode, with minus the milliseconds it took."""
 
     hardware = False
 
     def __init__(self) -> None:
-        self.observation_space: Discrete[Any] = Discrete(2)
-        self.action_space: Discrete[Any] = Discrete(2)
+        self.observation_space = Discrete(2)
+        self.action_space = Discrete(2)
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         self._lit_at = now + int(rng.uniform(2, 3) * CYCLE_MS * MILLISECOND)  # after the first cycle, at any phase
@@ -44,34 +47,39 @@ class Lamp:
         pass
 
 
-class Reflex:
-    """A policy that presses when the lamp is lit, and a learner that learns nothing. Each takes a set time.
-
-    The virtual clock charges that time, and on the wall clock they really spend it.
-    """
-
-    choose_s, train_s, updates = ACT_MS / 1e3, LEARN_MS / 1e3, 0
-
-    def __init__(self, really: bool) -> None:
-        self._really = really
-
-    def _work(self, seconds: float) -> None:
-        until = time.perf_counter() + seconds * self._really
-        while time.perf_counter() < until:
-            pass
-
-    def begin_episode(self) -> None:
+def _keep_busy(seconds: float) -> None:
+    until = time.perf_counter() + seconds
+    while time.perf_counter() < until:
         pass
 
+
+class ReflexPolicy(Policy):
+    """Presses when the lamp is lit. The virtual clock charges `choose_s`, and with `really` it is truly spent."""
+
+    choose_s = ACT_MS / 1e3
+
+    def __init__(self, really: bool) -> None:
+        self._busy_s = self.choose_s if really else 0.0
+
     def choose(self, weights: Weights, state: Array, rng: Generator) -> Choice:
-        self._work(self.choose_s)
+        _keep_busy(self._busy_s)
         return Choice(int(state[1]))
+
+
+class BusyLearner(Learner):
+    """Takes `train_s` for each step, in the same way, and learns nothing."""
+
+    train_s = LEARN_MS / 1e3
+    updates = 0
+
+    def __init__(self, really: bool) -> None:
+        self._busy_s = self.train_s if really else 0.0
 
     def observe(self, step: Transition) -> None:
         pass
 
     def train(self, rng: Generator) -> bool:
-        self._work(self.train_s)
+        _keep_busy(self._busy_s)
         self.updates += 1
         return False
 
@@ -86,7 +94,7 @@ class Reflex:
 
 
 def reflex(problem: Problem, rng: Generator, really: bool) -> Agent:
-    return Agent(Reflex(really), Reflex(really))
+    return Agent(ReflexPolicy(really), BusyLearner(really))
 
 
 def conduct(lab: Lab) -> None:
@@ -106,7 +114,9 @@ def conduct(lab: Lab) -> None:
         trials = lab.sweep(clock, target, variants, 1, episodes=events, clock=clock, set=really)
         means = {}
         for order, (trial,) in trials.items():
-            formula = SENSOR_MS + CYCLE_MS / 2 + ACT_MS + LEARN_MS * (order == "learning first") + MOTOR_MS
+            formula = SENSOR_MS + CYCLE_MS / 2 + ACT_MS + MOTOR_MS
+            if order == "learning first":
+                formula += LEARN_MS
             reactions = -np.array(trial.returns)
             means[order] = lab.row(f"{clock} clock, {order}: reaction in ms", reactions, f"{formula:g}")
             lab.finding(

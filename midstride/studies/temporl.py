@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from midstride.running import api as runs
+from midstride.commands import evaluate
 from midstride.studies.lab import Lab, curve
 
 PUBLISHED = {  # the authors' 100 seeds: reward AUC and decisions
@@ -10,7 +10,7 @@ PUBLISHED = {  # the authors' 100 seeds: reward AUC and decisions
     "bridge": {"Q-learning": (0.749, 49.5), "TempoRL": (0.972, 5.0)},
     "zigzag": {"Q-learning": (0.565, 83.6), "TempoRL": (0.915, 7.9)},
 }
-AGENTS = {"Q-learning": {"agent.kind": "q-learning", "agent.trace": "0s"}, "TempoRL": {}}
+AGENTS: dict[str, dict[str, str]] = {"Q-learning": {"agent.kind": "q-learning", "agent.trace": "0s"}, "TempoRL": {}}
 
 
 def conduct(lab: Lab) -> None:
@@ -27,7 +27,8 @@ def _grids(lab: Lab) -> None:
     variants = {f"{grid} {agent}": {"world.layout": grid} | AGENTS[agent] for grid in PUBLISHED for agent in AGENTS}
     trials = lab.sweep("grids", "temporl-grid", variants, lab.pick(2, 10, 100), episodes=episodes, set=common)
     for column, (grid, published) in enumerate(PUBLISHED.items()):
-        areas, decisions = {}, {}
+        areas = {}
+        decisions = {}
         for agent, (their_area, their_decisions) in published.items():
             seeds = trials[f"{grid} {agent}"]
             returns = np.array([[row.reward for row in trial.evaluations] for trial in seeds])
@@ -45,13 +46,17 @@ def _grids(lab: Lab) -> None:
 
 def _pendulum(lab: Lab) -> None:
     variants = {"SAC": {"agent.kind": "sac"}, "TempoRL": {"agent.kind": "temporl"}}
-    steps, common = lab.pick(400, 6000, 10_000), {"agent.updates_per_step": lab.pick(1, 5, 20)}
+    steps = lab.pick(400, 6000, 10_000)
+    common = {"agent.updates_per_step": lab.pick(1, 5, 20)}
     trials = lab.sweep("pendulum", "Pendulum-v1", variants, lab.pick(2, 3, 10), steps=steps, set=common)
-    returns, decisions = {}, {}
+    returns = {}
+    decisions = {}
     for agent, seeds in trials.items():  # a seed's evaluation starts from the same states for both agents
-        greedy = [runs.eval(trial.folder, episodes=lab.pick(2, 30, 100), quiet=True).episodes for trial in seeds]
+        greedy = [evaluate.eval(trial.folder, episodes=lab.pick(2, 30, 100), quiet=True).episodes for trial in seeds]
         rewards, counts = np.array([[(row.reward, row.decisions) for row in rows] for rows in greedy]).mean(1).T
         returns[agent] = lab.row(f"Pendulum, {agent}: greedy return", rewards).mean
-        decisions[agent] = lab.row(f"Pendulum, {agent}: decisions", counts, "100 or fewer" * (agent != "SAC")).mean
+        expected = "100 or fewer" if agent == "TempoRL" else ""
+        decisions[agent] = lab.row(f"Pendulum, {agent}: decisions", counts, expected).mean
     lab.finding("Pendulum: the skip head at least halves the decisions", decisions["TempoRL"] <= decisions["SAC"] / 2)
+    # Returns are negative, so 10% worse is 1.1 times.
     lab.finding("Pendulum: its return is within 10% of SAC's, or better", returns["TempoRL"] >= 1.1 * returns["SAC"])

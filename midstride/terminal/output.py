@@ -101,8 +101,12 @@ class _BackgroundWriter(io.RawIOBase):
 
 
 def _writer_of(stream: TextIO) -> _BackgroundWriter | None:
-    raw = getattr(getattr(stream, "buffer", None), "raw", None)
-    return raw if isinstance(raw, _BackgroundWriter) else None
+    """The writer behind a stream that is already shielded."""
+    if isinstance(stream, io.TextIOWrapper) and isinstance(stream.buffer, io.BufferedWriter):
+        raw = stream.buffer.raw
+        if isinstance(raw, _BackgroundWriter):
+            return raw
+    return None
 
 
 @contextmanager

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-_LINE_EVERY_S, _UNNOTICED_S = 5.0, 2.5
+_LINE_EVERY_S = 5.0
+_UNNOTICED_S = 2.5
+"""A wait shorter than this needs no explanation."""
 
 
 @contextmanager
@@ -31,12 +33,16 @@ def preparing(quiet: bool) -> Iterator[None]:
 
 @contextmanager
 def counting(title: str, total: int, done: int, quiet: bool) -> Iterator[Callable[[str], None]]:
-    """Call what this gives after each run, with any news. Standard error gets a bar, or in a log occasional lines."""
+    """Show how many of `total` runs are done: as a bar in a terminal, and as occasional lines in a log.
+
+    Yields a function to call after each run, with a line to print or "".
+    """
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
     columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     console.print(f"{title}: {total} runs" + (f", of which {done} are kept from before" if done else ""))
     with Progress(*columns, TimeRemainingColumn(), console=console, disable=quiet or not console.is_terminal) as bar:
-        task, shown_s = bar.add_task(title, total=total, completed=done), time.monotonic()
+        task = bar.add_task(title, total=total, completed=done)
+        shown_s = time.monotonic()
 
         def advance(news: str) -> None:
             nonlocal done, shown_s

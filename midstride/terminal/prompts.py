@@ -1,4 +1,4 @@
-"""The questions whose answers let hardware move. Only what is typed after a question answers it."""
+"""Asks the user whether hardware may move. Anything typed before a question is discarded, so it cannot answer."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ class Keyboard:
     """The terminal's input during a run. No call waits or raises."""
 
     def attended(self) -> bool:
-        """Whether it is this process's to read. A background job that tried would be suspended."""
+        """Whether this process may read the terminal. A background job that tried would be suspended."""
         with suppress(*_TERMINAL_ERRORS):
             if sys.stdin is not None and sys.stdin.isatty():
                 try:
@@ -37,7 +37,7 @@ class Keyboard:
         return False
 
     def discard_typed(self) -> None:
-        """Also half a line."""
+        """Drop all that was typed so far, even an unfinished line."""
         with suppress(*_TERMINAL_ERRORS):
             termios.tcflush(sys.stdin.fileno(), termios.TCIFLUSH)
 
@@ -50,11 +50,14 @@ class Keyboard:
 
 
 class ArmingPrompt:
-    """Asks once for each halt, and again after any answer but the named one."""
+    """Asks the user to re-arm a halted device: once for each halt, and again after any answer but ARMING_WORD."""
 
     def __init__(self, say: Callable[[str], None], folder: Path | None) -> None:
-        self._say, self._folder, self._keyboard = say, folder, Keyboard()
+        self._say = say
+        self._folder = folder
+        self._keyboard = Keyboard()
         self._asked: tuple[int, bool] | None = None
+        """The halt that was asked about, and whether the terminal could be read then."""
 
     def answered(self, halt_number: int) -> bool:
         """Call it again and again while the device waits. True when the user has cleared this halt."""

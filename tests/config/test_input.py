@@ -4,14 +4,11 @@ import json
 import subprocess
 import sys
 import tomllib
-from contextlib import suppress
 
 import pytest
 
 import midstride
 from midstride import BadInput, RunFailed
-from midstride.reports.diagnosis import advise_on_lateness, diagnose
-from midstride.terminal.view import chart
 
 from support import toys
 from support.processes import run_midstride
@@ -111,46 +108,3 @@ def test_the_command_line_runs_evaluates_and_refuses(tmp_path):
     assert evaluation["mean_return"] == sum(evaluation["returns"]) / 2 > 0
     again = run_midstride(*run, cwd=tmp_path)
     assert (again.returncode, again.stderr.count("\n")) == (2, 1)
-
-
-def summaries(changes, target=None):
-    def at_the_end(seconds):
-        drives = []
-        with suppress(midstride.RunFailed):  # as a run that learned nothing does
-            play(changes, target, duration=seconds, watch=drives.append)
-        return drives[-1]
-
-    early, late = at_the_end(1), at_the_end(12)
-    return late.summary(), early.summary(), late.store.episodes, 0.01
-
-
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"agent.options.gain": float("nan")}, "actions are NaN"),
-        ({"virtual.link": "30ms"}, "commands expire"),
-        ({"world.options.every": 10**6}, "no readings"),
-        ({"agent.kind": "sac", "agent.warmup": 10**6}, "agent.warmup"),
-        ({"world.options.length": 5}, "episodes were alike"),
-    ],
-)
-def test_it_says_why_nothing_is_learned(changes, words):
-    assert words in diagnose(*summaries({"world.options.length": 10**6} | changes))
-
-
-def test_a_healthy_run_gets_no_diagnosis():
-    assert diagnose(*summaries({"world.options.length": 10**6})) is None
-
-
-@pytest.mark.parametrize(
-    ("granted", "on_time", "advised"),
-    [("nice 0", 0.0, True), ("nice 0", 0.995, False), ("nice 0", None, False), ("real-time priority 40", 0.5, False)],
-)
-def test_a_late_run_without_priority_is_told_how_to_get_it(granted, on_time, advised):
-    summary = {"on_time": on_time, "workers": {"world": {"granted": f"core 1, {granted}"}}}
-    assert ("rtprio" in (advise_on_lateness(summary) or "")) == advised
-
-
-def test_the_chart_spans_its_values():
-    rows = chart([-8.0, -4.0, 0.0], 3)
-    assert (rows[0], rows[4], rows[-1]) == ("        0 │  █", "          │ ██", "       -8 │▁██")

@@ -9,7 +9,8 @@ import pytest
 
 import midstride
 from midstride import BadInput
-from midstride.reports.evidence import Evidence, is_it_learning
+from midstride.reports.evidence import Evidence
+from midstride.reports.verdicts import is_it_learning
 from midstride.runtime.recording.overview import BUCKETS, Overview
 
 from support import toys

@@ -59,6 +59,7 @@ updates_per_step = 1
 [run]
 clock = "virtual"
 """
+READS_ON_IMPORT = "RATE = float(open('ra' + 'te.txt').read())\ndef amount():\n    return RATE\n"
 QUIET = {"quiet": True}
 
 
@@ -161,7 +162,7 @@ def test_a_module_in_a_package_and_data_in_the_working_folder_are_kept(tmp_path,
     (package := tmp_path / "work/rig").mkdir(parents=True)
     (package / "__init__.py").touch()
     (package / "world.py").write_text(WORLD.replace("import pay", "from . import pay"))
-    (package / "pay.py").write_text("RATE = float(open('ra' + 'te.txt').read())\ndef amount():\n    return RATE\n")
+    (package / "pay.py").write_text(READS_ON_IMPORT)
     (package / "plots.py").write_text("X = 1\n")
     (package.parent / "rate.txt").write_text("3")
     edit(package / "world.py", "import numpy", "from rig import pay\nimport numpy")
@@ -174,6 +175,28 @@ def test_a_module_in_a_package_and_data_in_the_working_folder_are_kept(tmp_path,
     shutil.rmtree(tmp_path / "work")
     assert returns("run") == [30]
     assert midstride.resume("run", episodes=1, **QUIET).returns == [30] * 3
+
+
+@pytest.mark.parametrize(
+    ("statement", "files", "edited"),
+    [
+        ("import pay", {"pay.py": READS_ON_IMPORT, "rate.txt": "3"}, "rate.txt"),
+        ("pay = __import__('p' + 'ay')", {"pay.py": "amount = lambda: 3"}, "pay.py"),
+        ("from wages import pay", {"wages/pay.py": "amount = lambda: 3"}, "wages/pay.py"),
+    ],
+    ids=["data read on import", "a module with a computed name", "a package with no __init__.py"],
+)
+def test_a_second_run_in_one_process_sees_an_edit_and_stores_the_file(tmp_path, monkeypatch, statement, files, edited):
+    world = WORLD.replace("        import pay\n", "").replace("import numpy", f"{statement}\nimport numpy")
+    for name, text in (files | {"world.py": world}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    tables = {"world": {"kind": "world.py:Steady"}, "agent": {"hidden": 8}, "run": {"clock": "virtual"}}
+    assert midstride.run(tables, episodes=1, out=False, **QUIET).returns == [30]
+    edit(tmp_path / edited, "3", "5")
+    assert midstride.run(tables, episodes=1, out="second", **QUIET).returns == [50]
+    assert (tmp_path / "second/code" / edited).read_text() == (tmp_path / edited).read_text()
 
 
 def test_large_data_is_linked_and_checked(project, monkeypatch):

@@ -1,4 +1,4 @@
-"""How long a run goes on: further after `resume`, and never for ever for want of an episode's end."""
+"""A run's length: extends it for `resume`, and guards against waiting for an episode that never ends."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +17,11 @@ _FIX = "Give a length with --for or --steps, or set world.time_limit."
 
 def extended(setup: Setup, store: Store, more: bool) -> Setup:
     """For `resume`. With `more`, the experiment's lengths count from where the run stands."""
-    settings, counts = setup.experiment.run, store.metrics.counts
+    settings = setup.experiment.run
+    counts = store.metrics.counts
     so_far = {"duration": store.metrics.world_seconds, "steps": counts["steps"], "episodes": counts["episodes"]}
-    lengths = {key: getattr(settings, key) for key in so_far if getattr(settings, key)}
+    given = {"duration": settings.duration, "steps": settings.steps, "episodes": settings.episodes}
+    lengths = {key: length for key, length in given.items() if length}
     if more:
         totals = {key: round(length + so_far[key], 9) for key, length in lengths.items()}
         return replace(setup, experiment=replace(setup.experiment, run=settings.model_copy(update=totals)))
@@ -29,7 +31,10 @@ def extended(setup: Setup, store: Store, more: bool) -> Setup:
 
 
 def bounded_for_evaluation(setup: Setup, folder: Path, watch: Watcher | None) -> tuple[Setup, Watcher | None]:
-    """An evaluation that waits for episodes must get them, though a greedy policy can walk in a circle for ever."""
+    """Give an evaluation's episodes a time limit if they have none, since a greedy policy can circle for ever.
+
+    Returns the new setup, and `watch` with a notice added for the first episode that is cut.
+    """
     if not _waits_for_episodes(setup):
         return setup, watch
     longest = max((row.steps for row in read_episodes(folder / EPISODES)), default=0)
@@ -69,7 +74,7 @@ def watching_for_an_episode(watch: Watcher | None) -> Watcher:
 
 
 def give_up_without_an_episode(session: Session) -> None:
-    """A `Watcher` for runs that nobody watches."""
+    """A `Watcher` that fails an unattended run, such as a sweep's, whose episodes never end."""
     if _no_episode_in(session, 100 * LONG_EPISODE_STEPS) and not session.over:
         raise RunFailed(f"No episode ended in {100 * LONG_EPISODE_STEPS:,} steps. {_FIX}")
 
@@ -81,10 +86,12 @@ def _no_episode_in(session: Session, steps: int) -> bool:
 
 def _waits_for_episodes(setup: Setup) -> bool:
     """Whether only an episode's end can end the run, and nothing is known to bring one about."""
-    run, world = setup.experiment.run, setup.experiment.world
+    run = setup.experiment.run
+    world = setup.experiment.world
     if run.steps or run.duration or not run.episodes or world.time_limit:
         return False
     if isinstance(world, GymSettings):
         spec = gymnasium.registry.get(world.id.rpartition(":")[2])
-        return not world.options.get("max_episode_steps", spec and spec.max_episode_steps)
-    return not getattr(world, "step_limit", None)
+        registered_limit = spec.max_episode_steps if spec else None
+        return not world.options.get("max_episode_steps", registered_limit)
+    return not dict(world).get("step_limit")  # only some worlds have this key

@@ -1,10 +1,10 @@
 """Whether a run that has come to its end did what it was started for."""
 
 from collections import Counter
-from typing import Any
 
-from midstride.reports.diagnosis import why_no_experience, why_no_updates
+from midstride.reports.diagnosis import counts_gained, why_no_experience, why_no_updates
 from midstride.running.prepare import Setup
+from midstride.runtime.storage.summary import Summary
 
 _FEWEST_DUE = 10
 """Fewer steps or updates than this may be missing because a run is short."""
@@ -12,21 +12,18 @@ _LONGEST_BATCH = 10_000
 """Samples that a learner which sets no pace may collect for its first update, if no episode ends."""
 
 
-def failure(
-    setup: Setup, before: dict[str, Any], now: dict[str, Any], fault: str, stopped: bool, learning: bool
-) -> str | None:
-    """The cause, if the run failed. `before` and `now` are its summaries at the start of this stretch and at the end.
+def failure(setup: Setup, before: Summary, now: Summary, fault: str, stopped: bool, learning: bool) -> str | None:
+    """The cause, if the run failed. `before` and `now` are its summaries at the start of this session and at the end.
 
     `fault` is what the device is still halted for. `stopped` means by the user.
     """
     if fault:
         return f"The run ended with the device still halted: {fault}"
-    gained = Counter(now["counts"])
-    gained.subtract(before["counts"])
+    gained = counts_gained(before, now)
     if not gained["steps"]:
         return None if stopped else f"The run took no step: {_why_no_step(gained)}."
-    agent = setup.experiment.agent
-    updates_per_step = getattr(agent, "updates_per_step", None)
+    agent_keys = dict(setup.experiment.agent)  # not every agent has a pace or a warm-up
+    updates_per_step = agent_keys.get("updates_per_step")
     if not learning or updates_per_step == 0:
         return None
     if now["samples"] == before["samples"]:
@@ -34,7 +31,11 @@ def failure(
         return f"The run learned nothing: {why_no_experience(gained)}." if due >= _FEWEST_DUE else None
     if now["updates"]:
         return None
-    warmup = getattr(agent, "warmup", 0) or 0
+    return _failure_to_update(now, gained, agent_keys.get("warmup") or 0, updates_per_step)
+
+
+def _failure_to_update(now: Summary, gained: Counter[str], warmup: int, updates_per_step: float | None) -> str | None:
+    """For a run whose learner took samples, but has made no update. None if none was due yet."""
     spoilt = gained["transitions_cut"] + gained["readings_not_finite"] + gained["states_not_finite"]
     if spoilt > gained["transitions_sent"] and now["steps"] >= warmup + _FEWEST_DUE:  # or warm-up would be over
         return f"The run made no update: {why_no_experience(gained)}."

@@ -1,1 +1,1 @@
-"""Takes up an earlier run: its weights, its code and its limits."""
+"""Opens an earlier run: its weights, its code and its limits."""

@@ -1,21 +1,40 @@
-"""What other commands take from a run's folder."""
+"""Makes and finds a run's folder, and opens its checkpoints and its device's spec."""
 
 import json
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from midstride.devices import spec as spec
+from midstride.devices import spec
 from midstride.runtime.durations import parse_seconds
 from midstride.runtime.errors import BadInput, check_format
+from midstride.runtime.json_types import Parsed
 from midstride.runtime.storage.checkpoints import Checkpoints
 from midstride.runtime.storage.files import Folder
 from midstride.runtime.storage.store import CHECKPOINTS, DEVICE, EXPERIMENT, is_run_folder
 
 
+def new_run_folder(name: str) -> Path:
+    """Make a folder in `runs/`, named for the experiment and the time. Runs started at once each get their own."""
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    folder = Path("runs", stem)
+    number = 1
+    while True:
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            number += 1
+            folder = Path("runs", f"{stem}-{number}")
+            continue
+        except OSError:
+            pass  # opening the store fails too, with a message for the user
+        return folder
+
+
 def run_folder(folder: Folder) -> Path:
+    """The folder of an existing run. Raises BadInput for any other."""
     path = Path(folder).expanduser()
     if not (path / EXPERIMENT).is_file():
         raise BadInput(f"{path} is not a run's folder: it has no {EXPERIMENT}. Give the folder that `run` named.")
@@ -26,15 +45,18 @@ def run_folder(folder: Folder) -> Path:
 
 def parse_checkpoint(choice: str | float) -> str | float:
     """What `--checkpoint` takes: "best", "last", or a world time, which becomes seconds."""
-    if (name := str(choice).strip().lower()) in ("best", "last"):
+    name = str(choice).strip().lower()
+    if name in ("best", "last"):
         return name
     with suppress(BadInput):
-        if 0 <= (seconds := parse_seconds(choice) if isinstance(choice, str) else float(choice)) < math.inf:
+        seconds = parse_seconds(choice) if isinstance(choice, str) else float(choice)
+        if 0 <= seconds < math.inf:
             return seconds
     raise BadInput(f"{choice!r} names no checkpoint. Give best, last, or a world time with its unit, such as 90s.")
 
 
 def trained(folder: Path, notice: Callable[[str], None], checkpoint: str | float = "last") -> Checkpoints:
+    """The run's checkpoints, opened at the chosen one. Raises BadInput if it has none."""
     checkpoints = Checkpoints(folder / CHECKPOINTS, notice)
     checkpoints.open(parse_checkpoint(checkpoint))
     if checkpoints.weights is None:
@@ -42,9 +64,9 @@ def trained(folder: Path, notice: Callable[[str], None], checkpoint: str | float
     return checkpoints
 
 
-def read_device_spec(folder: Path) -> dict[str, Any]:
+def read_device_spec(folder: Path) -> Parsed:
     try:
-        device_spec: dict[str, Any] = json.loads((folder / DEVICE).read_bytes())
+        device_spec: Parsed = json.loads((folder / DEVICE).read_bytes())
         check_format(folder, device_spec["format"], spec.FORMAT)
         spec.SpecDevice(device_spec)
     except BadInput:

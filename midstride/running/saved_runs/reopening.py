@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from midstride.config.load import Draft, draft
 from midstride.config.project import references
@@ -15,7 +14,7 @@ from midstride.config.worlds.limits import tighter_limits
 from midstride.running.saved_runs.stored_code import CodeVersion, StoredCode
 from midstride.runtime.errors import BadInput
 from midstride.runtime.storage.checkpoints import Checkpoints
-from midstride.runtime.storage.store import EXPERIMENT, is_run_folder
+from midstride.runtime.storage.store import CHECKPOINTS, EXPERIMENT, is_run_folder
 
 Notice = Callable[[str], None]
 _CODE_CHOICES = ("stored", "new")
@@ -31,7 +30,8 @@ def with_stored_code(folder: Path, drafted: Draft, notice: Notice, world_seconds
 
 def for_checkpoint(folder: Path, checkpoints: Checkpoints, notice: Notice) -> Draft:
     """The run's experiment, with the folder's copy of the code that the opened checkpoint was trained with."""
-    stored, drafted = StoredCode.read(folder), draft(folder / EXPERIMENT)
+    stored = StoredCode.read(folder)
+    drafted = draft(folder / EXPERIMENT)
     if stored is None:
         return _with_project_of_release_0_2(folder, drafted, notice)
     return _with_version(folder, stored, stored.version_before(checkpoints.world_seconds), drafted, notice)
@@ -47,19 +47,25 @@ def to_start_from(folder: Path, checkpoints: Checkpoints) -> Draft:
     return for_checkpoint(folder, checkpoints, lambda _: None)
 
 
-def to_resume(folder: Path, changes: Mapping[str, Any], code: str | None, notice: Notice) -> tuple[Draft, bool]:
+def to_resume(folder: Path, changes: Mapping[str, object], code: str | None, notice: Notice) -> tuple[Draft, bool]:
     """The experiment to go on with, and whether its code is new. `code` is the user's answer to a change."""
     code = None if code is None else word(code)
     if code not in (None, *_CODE_CHOICES):
         raise BadInput(f"--code {code} is no choice. {advice(code, _CODE_CHOICES)}")
-    stored, drafted, changed = StoredCode.read(folder), draft(folder / EXPERIMENT), list[str]()
+    stored = StoredCode.read(folder)
+    drafted = draft(folder / EXPERIMENT)
+    changed: list[str] = []
     root = stored.find_project() if stored and code != "stored" else None
     if stored and root:
-        drafted, changed = stored.versions[-1].drafted_at(root, drafted), stored.changed_files(root)
+        drafted = stored.versions[-1].drafted_at(root, drafted)
+        changed = stored.changed_files(root)
     else:
         drafted = with_stored_code(folder, drafted, notice)
-    drafted = replace(drafted, file=next(iter(_experiment_files(folder, drafted)), None))
-    before, drafted = _located(drafted), with_tighter_limits(folder, drafted, notice).changed(changes)
+    files = _experiment_files(folder, drafted)
+    drafted = replace(drafted, file=files[0] if files else None)
+
+    before = _located(drafted)
+    drafted = with_tighter_limits(folder, drafted, notice).changed(changes)
     changed += [key for key, reference in _located(drafted).items() if before.get(key) != reference]
     if changed and code != "new":
         raise BadInput(
@@ -72,9 +78,20 @@ def to_resume(folder: Path, changes: Mapping[str, Any], code: str | None, notice
     return drafted, bool(changed) or (code == "new" and not stored)
 
 
+def made_by_earlier_code(folder: Path, choice: str | float) -> bool:
+    """Whether the chosen checkpoint is from before the run's last change of code."""
+    stored = StoredCode.read(folder)
+    if stored is None or len(stored.versions) == 1:
+        return False
+    checkpoints = Checkpoints(folder / CHECKPOINTS, lambda _: None)
+    checkpoints.open(choice)
+    return stored.version_before(checkpoints.world_seconds) != stored.versions[-1]
+
+
 def with_tighter_limits(folder: Path, drafted: Draft, notice: Notice) -> Draft:
     """Each limit becomes the tighter of the run's and that in the user's experiment file as it is now."""
-    world, paths = drafted.tables["world"], _experiment_files(folder, drafted)
+    world = drafted.tables["world"]
+    paths = _experiment_files(folder, drafted)
     if not paths and (world.get("limits") or world.get("joints")):
         notice("The run's stored limits apply. It has no experiment file of yours to compare them with.")
     for path in paths:
@@ -97,7 +114,7 @@ def _with_version(folder: Path, stored: StoredCode, version: CodeVersion, drafte
 
 
 def _located(drafted: Draft) -> dict[str, str]:
-    """Its references to code, each in one spelling."""
+    """The experiment's references to code by dotted key, with absolute paths so that they can be compared."""
     parts = {key: reference.rpartition(":") for key, reference in references(drafted.tables).items()}
     return {key: f"{locate(source.strip(), drafted.folder)}:{name.strip()}" for key, (source, _, name) in parts.items()}
 
@@ -119,14 +136,26 @@ def _experiment_files(folder: Path, drafted: Draft) -> list[Path]:
 
 def _with_project_of_release_0_2(folder: Path, drafted: Draft, notice: Notice) -> Draft:
     """Such a folder has absolute paths, and no copy. A file that has gone is looked for around the folder."""
-    moved, used = {}, []
+    moved = {}
+    used = []
     for key, reference in _located(drafted).items():
         source, _, name = reference.rpartition(":")
         if source.endswith(".py"):
-            parts = Path(source).parts[1:]
-            nearby = (up.joinpath(*parts[start:]) for start in range(len(parts)) for up in folder.resolve().parents)
-            used.append(next((str(path) for path in (Path(source), *nearby) if path.is_file()), source))
-            moved[key] = f"{used[-1]}:{name}"
+            file = str(_find_moved_file(Path(source), folder))
+            used.append(file)
+            moved[key] = f"{file}:{name}"
     if used:
         notice(f"{folder} has no copy of its code. Running these as they are now: {', '.join(dict.fromkeys(used))}.")
     return drafted.changed(moved)
+
+
+def _find_moved_file(file: Path, folder: Path) -> Path:
+    """The file itself, or else the longest ending of its path that exists below a parent of the run's folder."""
+    if file.is_file():
+        return file
+    for start in range(1, len(file.parts)):
+        for parent in folder.resolve().parents:
+            candidate = parent.joinpath(*file.parts[start:])
+            if candidate.is_file():
+                return candidate
+    return file

@@ -25,13 +25,14 @@ from midstride.runtime.storage.store import CODE, CODE_INDEX
 
 FORMAT = 1
 _SAME_TIME_S = 1e-5
-LARGEST_FILE_BYTES, MOST_BYTES = 10_000_000, 100_000_000
+LARGEST_FILE_BYTES = 10_000_000
+MOST_BYTES = 100_000_000
 """A data file beyond these is linked to, and its hash is kept."""
 
 
 @dataclass(frozen=True)
 class CodeVersion:
-    """One copy. Paths are relative to the project's root, for which its folder stands."""
+    """One copy of the user's code. Its `folder` mirrors the project's root, and its paths are relative to that."""
 
     folder: str
     since_world_seconds: float
@@ -91,14 +92,15 @@ class StoredCode:
 
     def version_at(self, world_seconds: float) -> CodeVersion:
         """The code under which the run went on from that time."""
-        return [self.versions[0], *(it for it in self.versions if it.since_world_seconds <= world_seconds)][-1]
+        begun = [version for version in self.versions if version.since_world_seconds <= world_seconds]
+        return begun[-1] if begun else self.versions[0]
 
     def version_before(self, world_seconds: float) -> CodeVersion:
         """The code under which the run got to that time, and so made the checkpoint there."""
         return self.version_at(world_seconds - _SAME_TIME_S)
 
     def root_of(self, version: CodeVersion) -> Path:
-        """The folder of a copy, once it is known to be whole."""
+        """The folder of a copy. Raises BadInput if a file is missing from it, or a linked one has changed."""
         root = self.run_folder / version.folder
         for name in version.files_used:
             if not (root / name).is_file() or (name in version.linked and _sha256(root / name) != version.linked[name]):
@@ -107,7 +109,7 @@ class StoredCode:
         return root
 
     def find_project(self) -> Path | None:
-        """Its root today, if it can be found."""
+        """The project's root today, if it can be found."""
         landmarks = [*self.versions[-1].files_used, *filter(None, [self.experiment])]
         for place in filter(None, (self.project, self.last_seen)):
             root = (self.run_folder / place).resolve()
@@ -116,7 +118,7 @@ class StoredCode:
         return None
 
     def changed_files(self, project_root: Path) -> list[str]:
-        """Those that the run uses, and that now do something else in the project or are gone from it."""
+        """The files that the run uses, and that are now gone from the project or differ in more than layout."""
         version = self.versions[-1]
         root = self.run_folder / version.folder
 
@@ -135,7 +137,7 @@ class StoredCode:
 
 
 def fingerprint(project: Project) -> str:
-    """It changes with what the project's files do, and not with their comments or their place on disk."""
+    """A hash that changes with what the project's files do, and not with their comments or their place on disk."""
     digest = hashlib.sha256()
     for path in sorted(path for path, use in project.uses.items() if use != "packaged"):
         small = path.stat().st_size <= LARGEST_FILE_BYTES
@@ -164,7 +166,8 @@ def store_code(
     experiment = experiment and mirrored(experiment)
     places = [*project.import_roots, *(path.parent for path in project.uses)]
     places += filter(None, [project.working_folder, experiment and experiment.parent])
-    root, versions = Path(os.path.commonpath(places or [run_folder.resolve()])), earlier.versions if earlier else []
+    root = Path(os.path.commonpath(places or [run_folder.resolve()]))
+    versions = earlier.versions if earlier else []
 
     def relative(path: Path) -> str:
         return path.relative_to(root).as_posix()
@@ -173,21 +176,25 @@ def store_code(
         source, _, name = reference.rpartition(":")
         return f"{relative(mirrored(Path(source)))}:{name}" if _names_a_file(reference) else reference
 
-    folder = next(name for name in _folder_names() if not (run_folder / name).exists())
+    folder = _unused_folder_name(run_folder)
     try:
         linked = {relative(path): digest for path, digest in _copy(project, root, run_folder.resolve() / folder)}
         version = CodeVersion(
-            folder,
-            world_seconds if versions else 0.0,
-            {key: relative_reference(reference) for key, reference in references.items()},
-            {relative(path): use for path, use in sorted(project.uses.items())},
-            [relative(path) for path in project.import_roots],
-            relative(project.working_folder) if project.working_folder else None,
-            linked,
+            folder=folder,
+            since_world_seconds=world_seconds if versions else 0.0,
+            references={key: relative_reference(reference) for key, reference in references.items()},
+            uses={relative(path): use for path, use in sorted(project.uses.items())},
+            import_roots=[relative(path) for path in project.import_roots],
+            working_folder=relative(project.working_folder) if project.working_folder else None,
+            linked=linked,
         )
-        place = os.path.relpath(root, run_folder.resolve())
-        last_seen, file = str(root) if places else None, relative(experiment) if experiment else None
-        stored = StoredCode(run_folder.resolve(), [*versions, version], place, last_seen, file)
+        stored = StoredCode(
+            run_folder=run_folder.resolve(),
+            versions=[*versions, version],
+            project=os.path.relpath(root, run_folder.resolve()),
+            last_seen=str(root) if places else None,
+            experiment=relative(experiment) if experiment else None,
+        )
         index = {"format": FORMAT} | {key: value for key, value in asdict(stored).items() if key != "run_folder"}
         files.replace(run_folder / CODE_INDEX, json.dumps(index, indent=2).encode())
     except OSError:
@@ -196,22 +203,27 @@ def store_code(
     return stored
 
 
-def _folder_names() -> Iterator[str]:
-    yield CODE
-    yield from (f"{CODE}-{number}" for number in range(2, 10**6))
+def _unused_folder_name(run_folder: Path) -> str:
+    name = CODE
+    number = 1
+    while (run_folder / name).exists():
+        number += 1
+        name = f"{CODE}-{number}"
+    return name
 
 
 def _copy(project: Project, root: Path, copy: Path) -> Iterator[tuple[Path, str]]:
-    """Yields each file that is linked to instead, with its hash."""
+    """Copy the project's files, smallest first. Yields each that is too large and is linked to, with its hash."""
     room_bytes = MOST_BYTES
     if project.working_folder:
         (copy / project.working_folder.relative_to(root)).mkdir(parents=True, exist_ok=True)
     for path in sorted(project.uses, key=lambda path: path.stat().st_size):
         place = copy / path.relative_to(root)
         place.parent.mkdir(parents=True, exist_ok=True)
+        size = path.stat().st_size
         if path in project.sources:
             files.replace(place, project.sources[path])
-        elif (size := path.stat().st_size) <= min(LARGEST_FILE_BYTES, room_bytes):
+        elif size <= min(LARGEST_FILE_BYTES, room_bytes):
             room_bytes -= size
             files.replace(place, path.read_bytes(), durable=project.uses[path] != "packaged")
         else:

@@ -1,6 +1,7 @@
-"""Keeps the meaning of trained weights when `resume`, `eval` or `--init-from` takes them up."""
+"""Checks that trained weights fit the experiment in which `resume`, `eval` or `--init-from` uses them."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,8 @@ from midstride.runtime.storage.checkpoints import Saved
 from midstride.runtime.storage.store import DEVICE, EXPERIMENT
 
 KEPT_ROWS = 10_000
-"""Of the earlier replay. With none, the first few new samples would be overfitted; with all, they would be drowned."""
+"""How much of the replay buffer `--init-from` keeps. With none, the learner would overfit its first few new samples.
+With all of it, the new samples would seldom be drawn."""
 _MEANING = {
     "perception": ("normalise", "history", "actions", "applied", "age", "tilings", "tiles", "low", "high"),
     "agent": ("layer_norm", "action_range"),
@@ -32,8 +34,10 @@ _MEANING = {
 def with_agent_of(drafted: Draft, source: Path, earlier: Draft) -> Draft:
     """The source's `[agent]` and `[perception]` are the defaults, since its weights mean nothing without them."""
     tables = {name: earlier.tables.get(name, {}) | drafted.tables.get(name, {}) for name in ("agent", "perception")}
-    kind, earlier_kind = str(tables["agent"]["kind"]), earlier.tables["agent"]["kind"]
-    if word(kind) != earlier_kind and not (":" in kind and ":" in earlier_kind):
+    kind = str(tables["agent"]["kind"])
+    earlier_kind = earlier.tables["agent"]["kind"]
+    both_are_user_code = ":" in kind and ":" in earlier_kind
+    if word(kind) != earlier_kind and not both_are_user_code:
         raise BadInput(f"{source} trained {earlier_kind}, and this experiment has {kind}. Remove agent.kind.")
     inherited = references(tables).items() - references(drafted.tables).items()
     if any(not reference.rpartition(":")[0].endswith(".py") for _, reference in inherited):
@@ -53,23 +57,25 @@ def keeping_meaning(drafted: Draft, source: Path) -> Draft:
                 raise BadInput(f"{table}.{key} differs from that of {source}, whose weights depend on it. Remove it.")
     if "action_range" in earlier["agent"] or not (source / DEVICE).exists():
         return drafted
-    if not isinstance(space := SpecDevice(read_device_spec(source)).action_space, Box):
+    space = SpecDevice(read_device_spec(source)).action_space
+    if not isinstance(space, Box):
         return drafted
     return drafted.changed({"agent.action_range": [space.low.ravel(), space.high.ravel()]})
 
 
-def action_range_notice(setup: Setup) -> str | None:
-    """For the user, if the agent's actions and the device's limits differ."""
+def note_action_range(setup: Setup, notice: Callable[[str], None]) -> None:
+    """Tell the user if the agent was trained on another range of actions than the device now allows."""
     if setup.experiment.agent.action_range is None:
-        return None
+        return
     low, high = (np.array2string(np.array(bound), precision=3) for bound in setup.experiment.agent.action_range)
-    return (
+    notice(
         f"The agent was trained on actions from {low} to {high}, and keeps to those, in the device's units. "
         "They are clipped to the device's present limits."
     )
 
 
 def check_fit(setup: Setup, saved: Weights | None, whose: str = "The checkpoint's weights") -> None:
+    """Raises BadInput unless `saved` has every array of a fresh learner's weights, in the same shape."""
     fresh = checked_arrays(setup.agent().learner.weights(), "weights")
     for name, array in fresh.items():
         if saved is not None and (name not in saved or saved[name].shape != array.shape):
@@ -78,7 +84,8 @@ def check_fit(setup: Setup, saved: Weights | None, whose: str = "The checkpoint'
 
 def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
     """The source's learner, with this run's own random numbers and counts."""
-    then, now = (device_spec["action_space"] for device_spec in (read_device_spec(source), setup.device_spec))
+    then = read_device_spec(source)["action_space"]
+    now = setup.device_spec["action_space"]
     if any(np.ravel(then.get(key)).tolist() != np.ravel(now.get(key)).tolist() for key in ("kind", "n", "shape")):
         raise BadInput(f"The actions of this world do not match those of {source}. Start from a run with the same.")
     tiled = setup.problem.features is not None and setup.experiment.perception.low is None
