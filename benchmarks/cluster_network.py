@@ -16,7 +16,7 @@ from pathlib import Path
 from learning import PENDULUM_EPISODES, passed_after
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from midstride.runtime.storage.store import EPISODES, read_episodes
+from midstride.runtime.storage.run_folder import EPISODES, read_episodes
 
 from support import hosts
 from support.processes import MIDSTRIDE, wait_for

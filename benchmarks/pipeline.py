@@ -66,7 +66,7 @@ def actions_per_s(options, workers):
     tables["run"]["placement"] |= {f"stage-{number}": worker for number, worker in enumerate(workers, 1)}
     with set_up(draft(tables)) as setup, closing(Store(None)) as store:
         setup = dry_run(setup, acting=False, learning=False)
-        result = launch(PlanBuilder(setup, evaluating=setup.agent().learner.weights()), store, "wide", quiet=True)
+        result = launch(PlanBuilder(setup, evaluating=setup.learner().weights()), store, "wide", quiet=True)
     # The first episode is left out: the spare process loads these wide layers then, on the stages' core.
     rate, age_ms = result.episodes[-1].decisions / options.seconds, result.summary["reaction_us"]["p50"] / 1e3
     layers = np.round(np.array(setup.layers_s) * 1e3, 2).tolist()

@@ -20,7 +20,8 @@ from pathlib import Path
 import numpy as np
 from turns import command
 
-from midstride.deploy.embedded import embedded_ray, with_descendants
+from midstride.deploy.embedded import embedded_ray
+from midstride.deploy.processes import with_descendants
 from midstride.runtime.clocks.cores import Cores, claim_cores, pin, take_io_role, take_role
 
 FRAME = bytes(80)  # about the size of Pendulum's messages

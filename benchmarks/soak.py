@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 import midstride
-from midstride.deploy.embedded import with_descendants
+from midstride.deploy.processes import with_descendants
 from midstride.runtime.durations import parse_seconds
 
 ALLOWED_GROWTH = 0.05

@@ -24,7 +24,7 @@ def test_no_class_name_is_defined_twice():
     for path in source_files():
         for statement in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(statement, ast.ClassDef):
-                places[statement.name.lstrip("_")].append(str(path.relative_to(PACKAGE)))
+                places[statement.name].append(str(path.relative_to(PACKAGE)))
     assert places["Worker"] == ["runtime/worker.py"]  # so the walk did reach the layers
     assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
 

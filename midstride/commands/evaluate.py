@@ -8,7 +8,7 @@ from pathlib import Path
 from midstride.commands.video import VIDEO, ask_for_frames, filming
 from midstride.config.load import Draft, run_changes
 from midstride.running.ending.lengths import bounded_for_evaluation
-from midstride.running.launch import Arming, Result, check_armed, launch, prepare
+from midstride.running.launch import Arming, Result, check_armed, launch, prepare, show_notices
 from midstride.running.plan import PlanBuilder
 from midstride.running.saved_runs import reopening, transfer
 from midstride.running.saved_runs.folders import run_folder, trained
@@ -57,6 +57,7 @@ def eval(
         video_path = drafted.reachable(folder / VIDEO if video is True else Path(video).expanduser())
         ask_for_frames(drafted, clock)
     folder = drafted.reachable(folder)
+    notices_shown = show_notices(store, quiet)
 
     with ExitStack() as stack:
         setup = prepare(stack, drafted, address, quiet, learning=False)
@@ -67,7 +68,8 @@ def eval(
         wrap_device = None
         if video_path:
             wrap_device = stack.enter_context(filming(video_path, setup.device(), setup.problem.period_s))
-        result = launch(PlanBuilder(setup, checkpoints.weights, wrap_device), store, folder.name, quiet, watch)
+        builder = PlanBuilder(setup, checkpoints.weights, wrap_device)
+        result = launch(builder, store, folder.name, quiet, watch, notices_shown=notices_shown)
 
     result.summary["checkpoint"] = checkpoints.description
     result.summary["weights_sha256"] = checkpoints.weights_sha256

@@ -9,10 +9,9 @@ import numpy as np
 import tomli_w
 
 from midstride.commands.trained_policy import FORMAT, POLICY
-from midstride.commands.trained_policy import load_policy as load_policy  # TEMPORARY
 from midstride.config.destinations import check_destination
 from midstride.config.load import Draft
-from midstride.config.project import references
+from midstride.config.usercode.project import references
 from midstride.devices.spec import SpecDevice
 from midstride.running.prepare import Setup, set_up
 from midstride.running.saved_runs.folders import read_device_spec, run_folder, trained
@@ -22,7 +21,7 @@ from midstride.runtime.arrays import Arrays
 from midstride.runtime.errors import BadInput
 from midstride.runtime.storage.archives import write_archive
 from midstride.runtime.storage.files import Folder, scratch_folder
-from midstride.runtime.storage.store import CHECKPOINTS
+from midstride.runtime.storage.run_folder import CHECKPOINTS
 
 
 def export(folder: Folder, *, out: Folder | None = None, checkpoint: str | float = "last") -> Path:

@@ -22,7 +22,7 @@ from midstride.runtime.recording.mcap_files import Records
 from midstride.runtime.recording.overview import Overview
 from midstride.runtime.storage.files import Damaged
 from midstride.runtime.storage.outliers import wild_places
-from midstride.runtime.storage.store import (
+from midstride.runtime.storage.run_folder import (
     EPISODES,
     EVALUATIONS,
     EVENTS,

@@ -15,7 +15,7 @@ from midstride.reports.verdicts import is_it_learning, was_it_on_time
 from midstride.runtime.errors import BadInput
 from midstride.runtime.recording.mcap_files import missing_start
 from midstride.runtime.storage.files import Folder, replace
-from midstride.runtime.storage.store import REPORT
+from midstride.runtime.storage.run_folder import REPORT
 
 Subject = TypeVar("Subject")
 COMPARISON = "comparison.html"

@@ -8,7 +8,7 @@ from typing import Literal
 from midstride.config.load import Target, draft
 from midstride.config.load import run_changes as run_changes
 from midstride.running.ending.lengths import extended, watching_for_an_episode
-from midstride.running.launch import Arming, Result, check_armed, launch, prepare
+from midstride.running.launch import Arming, Result, check_armed, launch, prepare, show_notices
 from midstride.running.plan import PlanBuilder
 from midstride.running.saved_runs import reopening, transfer
 from midstride.running.saved_runs.folders import new_run_folder, parse_checkpoint, run_folder
@@ -17,7 +17,8 @@ from midstride.running.saved_runs.measured_costs import with_measured_costs
 from midstride.running.session import Watcher
 from midstride.runtime.errors import BadInput
 from midstride.runtime.storage.files import Folder
-from midstride.runtime.storage.store import ARM_REQUEST, Store, read_summary
+from midstride.runtime.storage.run_folder import ARM_REQUEST, read_summary
+from midstride.runtime.storage.store import Store
 
 
 def run(
@@ -110,16 +111,20 @@ def resume(
     with ExitStack() as stack:
         store = Store(drafted.reachable(folder), resume=True, checkpoint=choice, keep_experience=keep_experience)
         stack.enter_context(closing(store))
+        reopening.note_where_project_is(folder)
+        for notice in notices:
+            store.notice(notice)
+        notices_shown = show_notices(store, quiet)
+
         setup = prepare(stack, drafted, address, quiet)
         transfer.check_fit(setup, store.checkpoints.weights)
         setup = extended(setup, store, more=length_given)
         check_armed(setup, arm)
 
-        for notice in notices:
-            store.notice(notice)
         _count_resume(store, new_code)
         transfer.note_action_range(setup, store.notice)
-        return launch(PlanBuilder(setup), store, folder.name, quiet, watching_for_an_episode(watch), new_code)
+        watch = watching_for_an_episode(watch)
+        return launch(PlanBuilder(setup), store, folder.name, quiet, watch, new_code, notices_shown)
 
 
 def arm(folder: Folder) -> None:
@@ -146,9 +151,3 @@ def _count_resume(store: Store, new_code: bool) -> None:
         counts["steps_at_code_change"] = counts["steps"]
         counts["episodes_at_code_change"] = counts["episodes"]
         store.notice("Going on with new code.")
-
-
-def __getattr__(name: str) -> object:  # TEMPORARY
-    if name != "eval":
-        raise AttributeError(name)
-    return __import__("midstride.commands.evaluate", fromlist=["eval"]).eval

@@ -13,8 +13,9 @@ import tomli_w
 
 from midstride.config.experiment import Experiment, RunSettings
 from midstride.config.load import Draft
-from midstride.config.project import references, watching_files
 from midstride.config.usercode import importing
+from midstride.config.usercode.project import references
+from midstride.config.usercode.watching import watching_files
 from midstride.deploy.cluster.connect import joined
 from midstride.reports import tensorboard
 from midstride.reports.page import report
@@ -28,7 +29,8 @@ from midstride.runtime.arrays import Weights
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.storage import files
 from midstride.runtime.storage.metrics import EpisodeRow
-from midstride.runtime.storage.store import DEVICE, EXPERIMENT, Store
+from midstride.runtime.storage.run_folder import DEVICE, EXPERIMENT
+from midstride.runtime.storage.store import Store
 from midstride.runtime.storage.summary import Summary
 from midstride.terminal.output import shielded_output
 from midstride.terminal.progress import preparing
@@ -85,6 +87,18 @@ def refuse_while_importing() -> None:
         raise BadInput(f'{script} starts a run when it is imported. Put that under `if __name__ == "__main__":`.')
 
 
+def show_notices(store: Store, quiet: bool) -> int:
+    """Print the notices so far, and return their number for `launch`.
+
+    The user must learn whose code is to run, and under which limits, before it runs and before they arm the device.
+    """
+    if not quiet:
+        with shielded_output():
+            for notice in store.metrics.notices:
+                print(notice, flush=True)
+    return store.metrics.counts["notices"]
+
+
 def check_armed(setup: Setup, arm: Arming) -> None:
     if setup.problem.hardware:
         insist_on_arming(arm)
@@ -97,7 +111,13 @@ def insist_on_arming(arm: Arming) -> None:
 
 
 def launch(
-    builder: PlanBuilder, store: Store, name: str, quiet: bool, watch: Watcher | None = None, new_code: bool = False
+    builder: PlanBuilder,
+    store: Store,
+    name: str,
+    quiet: bool,
+    watch: Watcher | None = None,
+    new_code: bool = False,
+    notices_shown: int = 0,
 ) -> Result:
     """Run to the end. With `new_code`, the folder gets another copy of the user's code. Raises RunFailed."""
     setup = builder.setup
@@ -107,7 +127,7 @@ def launch(
     with ExitStack() as stack:
         watchers: list[Watcher] = []
         if not quiet:
-            view = View(name, setup.experiment, setup.problem.period_s, learning=builder.evaluating is None)
+            view = View(name, setup.experiment, setup.problem.period_s, builder.evaluating is None, notices_shown)
             watchers.append(stack.enter_context(view))
         if watch:
             watchers.append(watch)

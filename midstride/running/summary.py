@@ -5,7 +5,8 @@ from typing import cast
 from midstride.devices.node import DEVICE_COUNT
 from midstride.runtime.durations import SECOND
 from midstride.runtime.storage.metrics import Metrics
-from midstride.runtime.storage.store import FORMAT, Store
+from midstride.runtime.storage.run_folder import FORMAT
+from midstride.runtime.storage.store import Store
 from midstride.runtime.storage.summary import QuantilesUs, Summary, WorkerSummary
 from midstride.runtime.supervisor import Host, Supervisor
 from midstride.runtime.transport.discovery import DELAY, DELAY_ERROR

@@ -5,9 +5,3 @@ title. See `Lab` for what it can do.
 """
 
 NAMES = ("cycle-time", "adaptation", "reaction-time", "never-wait", "on-off-policy", "temporl", "delay", "planning")
-
-
-def __getattr__(name: str) -> object:  # TEMPORARY
-    if name != "study":
-        raise AttributeError(name)
-    return __import__("midstride.studies.conduct", fromlist=["study"]).study

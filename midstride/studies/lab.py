@@ -18,7 +18,7 @@ from midstride.reports.intervals import Estimate, half_width
 from midstride.runtime.errors import RunFailed
 from midstride.runtime.json_types import JsonObject
 from midstride.runtime.storage.checkpoints import Checkpoints, Saved
-from midstride.runtime.storage.store import CHECKPOINTS
+from midstride.runtime.storage.run_folder import CHECKPOINTS
 from midstride.terminal.progress import table
 
 Size = TypeVar("Size")

@@ -44,7 +44,7 @@ class WatchedRun(Protocol):
 class View:
     """Enter it, and call it with the run a few times a second."""
 
-    def __init__(self, name: str, experiment: Experiment, period_s: float, learning: bool) -> None:
+    def __init__(self, name: str, experiment: Experiment, period_s: float, learning: bool, notices_shown: int) -> None:
         self._name = name
         self._experiment = experiment
         self._period_s = period_s
@@ -57,7 +57,7 @@ class View:
         self._looked_s = 0.0
         self._printed_s = 0.0
         self._announced = False
-        self._notices_printed = 0
+        self._notices_printed = notices_shown
         self._reason_printed = ""
         self._prompt: ArmingPrompt | None = None
 

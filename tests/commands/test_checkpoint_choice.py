@@ -56,7 +56,7 @@ def case(request, trained, tmp_path):
     candidates = {
         "best": range(1, GOOD_EPISODES * EPISODE_STEPS),
         "last": [EPISODES * EPISODE_STEPS],
-        "30s": range(2700, 3001),  # at 100 Hz, with checkpoints 2 s apart
+        "30s": range(2400, 3600),  # at 100 Hz. The nearest that is still kept is taken
     }[request.param]
     return folder, request.param, candidates
 

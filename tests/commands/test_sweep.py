@@ -1,12 +1,8 @@
 import json
-import math
 
-import numpy as np
 import pytest
-from scipy import stats
 
 import midstride
-from midstride.reports.intervals import Estimate, half_width
 from midstride.runtime.errors import BadInput
 from midstride.terminal.arguments import parse_lists
 
@@ -18,13 +14,6 @@ HERE = {"jobs": 1, "quiet": True}
 
 def returns(sweep):
     return {name: [trial.returns for trial in trials] for name, trials in sweep.trials.items()}
-
-
-def test_intervals_are_students():
-    estimate = Estimate.of([1, 2, 6])
-    assert estimate.high - estimate.mean == pytest.approx(4.303 * math.sqrt(7 / 3), abs=1e-3)
-    assert str(estimate) == "3.0 ± 6.6"
-    assert not Estimate.of(100).above(estimate) and Estimate.of([20, 20.1]).above(estimate)
 
 
 def test_lists_on_the_command_line():
@@ -100,9 +89,3 @@ def test_ray_tasks_match_runs_in_one_process_and_a_failure_spares_the_rest(tmp_p
     assert done.returncode == 1 and ["snapped" in cause for cause in printed["failures"].values()] == [True] * 2
     here = midstride.sweep(GRID, seeds=2, out=tmp_path / "here", **HERE).as_json()
     assert printed["settings"][0]["reward_per_s"] == here["settings"][0]["reward_per_s"]
-
-
-@pytest.mark.parametrize("samples", [2, 3, 4, 5, 10, 31, 1000, 100_000])
-def test_intervals_are_students_at_any_size(samples):
-    values = np.arange(samples) % 7
-    assert half_width(values) == pytest.approx(stats.t.ppf(0.975, samples - 1) * stats.sem(values), rel=1e-9)

@@ -54,7 +54,7 @@ def resolved(path, text):
         ("{ perception", "{ Perception"),
         ('"gym"', '"Gym "'),
         ('kind = "gym"\n', ""),
-        ("support.toys:echo", " toys : echo"),
+        ("support.toys:echo", " support.toys : echo"),
         *(("Pendulum-v1", typed) for typed in ("pendulum-v1", "PENDULUM_V1", "Pendulum", " Pendulum-v1 ")),
         *(("10ms", typed) for typed in ("100 Hz", "10\u00a0ms", "10 Milliseconds", "0.01S")),
     ],

@@ -9,7 +9,9 @@ import pytest
 
 import midstride
 from midstride import BadInput
+from midstride.reports.axes import linear_axis, log_axis
 from midstride.reports.evidence import Evidence
+from midstride.reports.formats import duration, number
 from midstride.reports.verdicts import is_it_learning
 from midstride.runtime.recording.overview import BUCKETS, Overview
 
@@ -103,6 +105,15 @@ def test_the_overview_keeps_its_totals_in_a_bounded_space():
     assert (total.sum(), count.sum(), largest[3]) == (-5000 * 4999 / 2, 5000, -48)
 
 
+def test_ticks_fall_on_round_numbers_minutes_and_decades():
+    def texts(axis):
+        return [text for _, text in axis.ticks]
+
+    assert texts(linear_axis(np.array([3, 87]), number, include_zero=True)) == ["0", "20", "40", "60", "80"]
+    assert texts(linear_axis(np.array([0, 400]), duration, include_zero=True)) == ["0", "2 min", "4 min", "6 min"]
+    assert texts(log_axis(np.array([1e-4, 0.1]), duration)) == ["100 µs", "1 ms", "10 ms", "100 ms"]
+
+
 def test_a_run_ends_with_a_report_of_its_stages_and_misses(tmp_path):
     faults = [
         {"kind": "freeze", "node": "actor", "at": "1s", "duration": "0.5s"},
@@ -141,7 +152,10 @@ def test_what_applies_to_an_agent_is_shown(tmp_path):
 )
 def test_a_damaged_file_costs_only_its_part(tmp_path, name, contents):
     toys.play(steps=100, out=tmp_path)
-    (tmp_path / name).unlink(missing_ok=True) if contents is None else (tmp_path / name).write_bytes(contents)
+    if contents is None:
+        (tmp_path / name).unlink(missing_ok=True)
+    else:
+        (tmp_path / name).write_bytes(contents)
     text = words(midstride.report(tmp_path))
     assert "Is it learning?" in text and ("Return by episode" in text) == (name != "episodes.csv")
     assert ("100 steps" in text) == (name != "summary.json")

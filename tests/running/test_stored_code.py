@@ -244,6 +244,57 @@ def test_resume_obeys_the_tighter_limit_and_says_so(project):
     assert applied_after(run, 2.1).max() == pytest.approx(0.1)
 
 
+@pytest.fixture
+def renamed(project, tmp_path):
+    """A run outside its project, and the project under a new name with a tighter limit."""
+    (project / "experiment.toml").write_text(LIMITED)
+    run = midstride.run(project / "experiment.toml", steps=20, out=tmp_path / "runs/b", **QUIET).folder
+    root = project.rename(tmp_path / "renamed")
+    edit(root / "experiment.toml", "0.8", "0.1")
+    return run, root
+
+
+def limit_in_evaluation(run):
+    return midstride.eval(run, steps=5, **QUIET).experiment.world.limits["action"][1]
+
+
+def test_a_renamed_project_is_found_in_the_current_folder_if_it_is_whole(renamed, monkeypatch):
+    run, root = renamed
+    assert limit_in_evaluation(run) == 0.8
+    monkeypatch.chdir(root)
+    assert limit_in_evaluation(run) == 0.1
+    (root / "pay.py").unlink()
+    assert limit_in_evaluation(run) == 0.8
+
+
+def test_resume_notes_where_it_found_the_project(renamed, tmp_path, monkeypatch):
+    run, root = renamed
+    monkeypatch.chdir(root)
+    midstride.resume(run, steps=5, **QUIET)
+    index = json.loads((run / "code.json").read_text())
+    assert (index["project"], index["last_seen"]) == ("../../renamed", str(root))
+    monkeypatch.chdir(tmp_path)
+    edit(root / "experiment.toml", "0.1", "0.05")
+    assert limit_in_evaluation(run) == 0.05
+
+
+@pytest.mark.parametrize(("command", "options"), [(midstride.eval, {}), (midstride.resume, {"code": "stored"})])
+def test_the_code_and_the_limits_are_named_once_and_before_arming(project, capsys, monkeypatch, command, options):
+    (project / "experiment.toml").write_text(LIMITED)
+    run = midstride.run(project / "experiment.toml", steps=20, out=project / "runs/b", **QUIET).folder
+    edit(project / "experiment.toml", "0.8", "0.1")
+    monkeypatch.setattr(f"{command.__module__}.check_armed", lambda *_: print("Clear to move?"))
+    command(run, steps=5, **options)
+    before, _, after = capsys.readouterr().out.partition("Clear to move?")
+    for words in ("Running the code stored in", "the tighter, 0.1, is obeyed"):
+        assert words in before and words not in after
+
+
+def test_eval_with_json_names_the_code_on_standard_error(project):
+    done = midstride_command("eval", project / "runs/a", "--steps", 1, "--json")
+    assert json.loads(done.stdout)["steps"] == 1 and done.stderr.count("Running the code stored in") == 1
+
+
 @pytest.mark.parametrize("limit", [0.1, 0.9])
 def test_a_policy_keeps_its_meaning_under_another_limit(project, limit):
     (project / "experiment.toml").write_text(LIMITED.replace("0.8", "0.3"))

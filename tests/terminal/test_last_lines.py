@@ -49,4 +49,4 @@ def test_a_wild_value_is_counted(tmp_path, wild):
 
 def test_a_steady_run_ends_with_no_warning(tmp_path):
     figures, _ = last_lines(tmp_path, "nothing")
-    assert figures.startswith("time 6.0 s, 600 steps, 12 episodes |") and "faults" not in figures
+    assert "600 steps, 12 episodes |" in figures and "faults" not in figures

@@ -17,7 +17,7 @@ from midstride.commands.sweep.folders import is_finished, make_setting_folder, s
 from midstride.commands.sweep.jobs import SweepJob, carry_out
 from midstride.commands.sweep.results import Sweep, Trial
 from midstride.config.load import Target, draft, run_changes
-from midstride.config.project import pack
+from midstride.config.usercode.upload import upload_for
 from midstride.deploy.cluster.connect import joined, on_cluster
 from midstride.deploy.tasks import slots
 from midstride.running.plan import PlanBuilder
@@ -26,7 +26,7 @@ from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.json_types import Tables
 from midstride.runtime.storage import files
 from midstride.runtime.storage.files import Folder
-from midstride.runtime.storage.store import lock_folder
+from midstride.runtime.storage.run_folder import lock_folder
 from midstride.terminal.output import shielded_output
 from midstride.terminal.progress import counting
 
@@ -78,7 +78,7 @@ def sweep(
         missing = [job for job in wanted if not is_finished(job.folder)]
         kept = len(wanted) - len(missing)
 
-        upload = pack(setup.project for setup in setups.values()) if on_cluster() else None
+        upload = upload_for(setup.project for setup in setups.values()) if on_cluster() else None
         failures = {}
         with (
             counting(folder.name, len(wanted), kept, quiet) as advance,

@@ -7,25 +7,25 @@ import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
-from midstride.config.project import Project, references
+from midstride.config.usercode.project import Project, references
 from midstride.reports.tensorboard import TENSORBOARD
 from midstride.running.saved_runs.stored_code import fingerprint
 from midstride.runtime.json_types import Tables
-from midstride.runtime.storage import files, store
+from midstride.runtime.storage import files, run_folder
 
 _WRITTEN_BY_A_RUN = (
-    store.EXPERIMENT,
-    store.SUMMARY,
-    store.EPISODES,
-    store.EVALUATIONS,
-    store.EVENTS,
-    store.CHECKPOINTS,
-    store.DEVICE,
-    store.OVERVIEW,
-    store.RECORDING,
-    store.REPORT,
-    store.CODE,
-    store.CODE_INDEX,
+    run_folder.EXPERIMENT,
+    run_folder.SUMMARY,
+    run_folder.EPISODES,
+    run_folder.EVALUATIONS,
+    run_folder.EVENTS,
+    run_folder.CHECKPOINTS,
+    run_folder.DEVICE,
+    run_folder.OVERVIEW,
+    run_folder.RECORDING,
+    run_folder.REPORT,
+    run_folder.CODE,
+    run_folder.CODE_INDEX,
     TENSORBOARD,
 )
 
@@ -57,17 +57,17 @@ def seed_folder(setting_folder: Path, seed: int, tables: Tables) -> Path:
 
 
 def is_finished(folder: Path) -> bool:
-    return store.read_summary(folder).get("status") == "finished"
+    return run_folder.read_summary(folder).get("status") == "finished"
 
 
 def _taken_over(folder: Path, tables: Tables, seed: int) -> bool:
     """Whether the folder holds a run that the user is running, has resumed or changed, or has added files to."""
-    if not (folder / store.EXPERIMENT).exists():
+    if not (folder / run_folder.EXPERIMENT).exists():
         return False
     try:
         with files.locked(folder):
-            stored = tomllib.loads((folder / store.EXPERIMENT).read_text("utf-8"))
-            summary = store.read_summary(folder)
+            stored = tomllib.loads((folder / run_folder.EXPERIMENT).read_text("utf-8"))
+            summary = run_folder.read_summary(folder)
     except (BlockingIOError, ValueError):
         return True
     counts = summary.get("counts", {})

@@ -15,7 +15,7 @@ from midstride.running.ending.lengths import give_up_without_an_episode
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.json_types import Tables
 from midstride.runtime.storage import files
-from midstride.runtime.storage.store import EXPERIMENT, SUMMARY
+from midstride.runtime.storage.run_folder import EXPERIMENT, SUMMARY
 
 FileContents = dict[str, bytes]
 """The files of a run's folder, by relative path."""

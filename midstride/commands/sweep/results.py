@@ -9,7 +9,7 @@ from typing import Self, cast
 from midstride.reports.intervals import Estimate
 from midstride.runtime.json_types import JsonObject, Tables
 from midstride.runtime.storage.metrics import EpisodeRow
-from midstride.runtime.storage.store import EPISODES, EVALUATIONS, read_episodes, read_summary
+from midstride.runtime.storage.run_folder import EPISODES, EVALUATIONS, read_episodes, read_summary
 from midstride.runtime.storage.summary import Summary, reward_per_second
 from midstride.terminal.progress import table
 

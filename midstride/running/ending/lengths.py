@@ -9,7 +9,8 @@ from midstride.config.worlds.gym import GymSettings
 from midstride.running.prepare import Setup
 from midstride.running.session import Session, Watcher
 from midstride.runtime.errors import BadInput, RunFailed
-from midstride.runtime.storage.store import EPISODES, Store, read_episodes, read_summary
+from midstride.runtime.storage.run_folder import EPISODES, read_episodes, read_summary
+from midstride.runtime.storage.store import Store
 
 LONG_EPISODE_STEPS = 10_000
 _FIX = "Give a length with --for or --steps, or set world.time_limit."

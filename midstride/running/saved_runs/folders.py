@@ -13,7 +13,7 @@ from midstride.runtime.errors import BadInput, check_format
 from midstride.runtime.json_types import Parsed
 from midstride.runtime.storage.checkpoints import Checkpoints
 from midstride.runtime.storage.files import Folder
-from midstride.runtime.storage.store import CHECKPOINTS, DEVICE, EXPERIMENT, is_run_folder
+from midstride.runtime.storage.run_folder import CHECKPOINTS, DEVICE, EXPERIMENT, is_run_folder
 
 
 def new_run_folder(name: str) -> Path:

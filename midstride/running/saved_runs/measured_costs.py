@@ -12,7 +12,7 @@ from midstride.runtime.errors import BadInput
 from midstride.runtime.json_types import Tables
 from midstride.runtime.recording.overview import Overview
 from midstride.runtime.storage.files import Damaged
-from midstride.runtime.storage.store import EXPERIMENT, read_summary
+from midstride.runtime.storage.run_folder import EXPERIMENT, read_summary
 
 
 def with_measured_costs(changes: Tables, source: Path) -> Tables:

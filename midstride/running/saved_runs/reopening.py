@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from midstride.config.load import Draft, draft
-from midstride.config.project import references
 from midstride.config.spelling import advice, word
 from midstride.config.usercode import locate
+from midstride.config.usercode.project import references
 from midstride.config.worlds.limits import tighter_limits
 from midstride.running.saved_runs.stored_code import CodeVersion, StoredCode
 from midstride.runtime.errors import BadInput
 from midstride.runtime.storage.checkpoints import Checkpoints
-from midstride.runtime.storage.store import CHECKPOINTS, EXPERIMENT, is_run_folder
+from midstride.runtime.storage.run_folder import CHECKPOINTS, EXPERIMENT, is_run_folder
 
 Notice = Callable[[str], None]
 _CODE_CHOICES = ("stored", "new")
@@ -76,6 +76,14 @@ def to_resume(folder: Path, changes: Mapping[str, object], code: str | None, not
     if code == "new" and stored and stored.versions[-1].uses and not root and not changed:
         raise BadInput(f"The project of {folder} is no longer at {stored.last_seen}. Name its new code with --set.")
     return drafted, bool(changed) or (code == "new" and not stored)
+
+
+def note_where_project_is(folder: Path) -> None:
+    """For a caller that holds the folder's lock. A folder that cannot be written is reported when the run starts."""
+    stored = StoredCode.read(folder)
+    if stored:
+        with suppress(OSError):
+            stored.note_where_project_is()
 
 
 def made_by_earlier_code(folder: Path, choice: str | float) -> bool:

@@ -17,11 +17,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from midstride.config.load import Draft
-from midstride.config.project import Project, Use, essence
+from midstride.config.usercode.project import Project, Use
+from midstride.config.usercode.syntax import import_time_tree
 from midstride.deploy.cluster.code_upload import mirrored
 from midstride.runtime.errors import BadInput, check_format
 from midstride.runtime.storage import files
-from midstride.runtime.storage.store import CODE, CODE_INDEX
+from midstride.runtime.storage.run_folder import CODE, CODE_INDEX, is_run_folder
 
 FORMAT = 1
 _SAME_TIME_S = 1e-5
@@ -109,13 +110,29 @@ class StoredCode:
         return root
 
     def find_project(self) -> Path | None:
-        """The project's root today, if it can be found."""
+        """The project's root today: at its place beside the run, where it was last seen, or in the current folder."""
         landmarks = [*self.versions[-1].files_used, *filter(None, [self.experiment])]
         for place in filter(None, (self.project, self.last_seen)):
             root = (self.run_folder / place).resolve()
             if any((root / name).is_file() for name in landmarks):
                 return root
+        current = Path.cwd()
+        if self.experiment and not is_run_folder(current) and not current.is_relative_to(self.run_folder):
+            # Nothing points here, so one file of the same name could be chance.
+            return current if all((current / name).is_file() for name in landmarks) else None
         return None
+
+    def note_where_project_is(self) -> None:
+        """Rewrite `code.json` if the project has moved, so that it is found from any folder again. Raises OSError."""
+        root = self.find_project()
+        if root:
+            updated = replace(self, project=os.path.relpath(root, self.run_folder), last_seen=str(root))
+            if updated != self:
+                updated.write()
+
+    def write(self) -> None:
+        index = {"format": FORMAT} | {key: value for key, value in asdict(self).items() if key != "run_folder"}
+        files.replace(self.run_folder / CODE_INDEX, json.dumps(index, indent=2).encode())
 
     def changed_files(self, project_root: Path) -> list[str]:
         """The files that the run uses, and that are now gone from the project or differ in more than layout."""
@@ -149,7 +166,7 @@ def meaning(name: str, contents: bytes) -> str | bytes:
     """Equal for two files that differ only in comments, layout or line ends."""
     with suppress(SyntaxError, ValueError, RecursionError):
         if name.endswith(".py"):
-            return ast.dump(essence(contents))
+            return ast.dump(import_time_tree(contents))
         if name.endswith(".json"):
             return repr(json.loads(contents))
         if name.endswith(".toml"):
@@ -195,8 +212,7 @@ def store_code(
             last_seen=str(root) if places else None,
             experiment=relative(experiment) if experiment else None,
         )
-        index = {"format": FORMAT} | {key: value for key, value in asdict(stored).items() if key != "run_folder"}
-        files.replace(run_folder / CODE_INDEX, json.dumps(index, indent=2).encode())
+        stored.write()
     except OSError:
         shutil.rmtree(run_folder / folder, ignore_errors=True)
         raise

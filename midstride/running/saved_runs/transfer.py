@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from midstride.config.load import Draft, draft
-from midstride.config.project import references
 from midstride.config.spelling import word
+from midstride.config.usercode.project import references
 from midstride.devices.spec import SpecDevice
 from midstride.learners.node import checked_arrays
 from midstride.running.prepare import Setup
@@ -19,7 +19,7 @@ from midstride.runtime.arrays import Weights
 from midstride.runtime.errors import BadInput
 from midstride.runtime.messages import Checkpoint
 from midstride.runtime.storage.checkpoints import Saved
-from midstride.runtime.storage.store import DEVICE, EXPERIMENT
+from midstride.runtime.storage.run_folder import DEVICE, EXPERIMENT
 
 KEPT_ROWS = 10_000
 """How much of the replay buffer `--init-from` keeps. With none, the learner would overfit its first few new samples.
@@ -76,7 +76,7 @@ def note_action_range(setup: Setup, notice: Callable[[str], None]) -> None:
 
 def check_fit(setup: Setup, saved: Weights | None, whose: str = "The checkpoint's weights") -> None:
     """Raises BadInput unless `saved` has every array of a fresh learner's weights, in the same shape."""
-    fresh = checked_arrays(setup.agent().learner.weights(), "weights")
+    fresh = checked_arrays(setup.learner().weights(), "weights")
     for name, array in fresh.items():
         if saved is not None and (name not in saved or saved[name].shape != array.shape):
             raise BadInput(f"{whose} ({name}) do not fit this agent and perception. Undo the change, or run anew.")
