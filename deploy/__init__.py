@@ -1,1 +1,1 @@
-"""Hosting workers on Ray."""
+"""Runs workers and sweeps on Ray, on one host or on a cluster."""

@@ -1,6 +1,8 @@
-"""Clears up after a killed driver: Ray's agents would linger for a minute, and a frozen worker for ever."""
+"""Janitors: processes that outlive a killed driver, and clean up after it.
 
-import os
+The one here kills Ray's processes. Without it Ray's agents would linger for a minute, and a frozen worker for ever.
+"""
+
 import secrets
 import subprocess
 import sys
@@ -10,37 +12,54 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from midstride.deploy.processes import environment_with_python_path, module_command
 from midstride.runtime.storage.files import sweep_scratch
 
-_MARK = "MIDSTRIDE_JANITOR"
-_GRACE_S = 2.0  # for the world's worker to halt its device
+_MARK_VARIABLE = "MIDSTRIDE_JANITOR"
+_HALT_GRACE_S = 2.0  # for the world's worker to halt its device
+_LAST_LOGS_S = 0.2  # for killed processes to stop writing to the scratch folders
 
 
 @contextmanager
-def janitor() -> Iterator[dict[str, str]]:
-    """Give an environment. Should this process die within the block, those that were started with it are killed."""
+def janitor_process(command: list[str], stderr: int | None = None) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a janitor until the block ends. Its standard input closes if this process dies first.
+
+    It has a session of its own, so that the terminal's signals do not reach it.
+    """
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=stderr,
+        env=environment_with_python_path(),
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def ray_janitor() -> Iterator[dict[str, str]]:
+    """Gives environment variables. If this process dies in the block, all that were started with them are killed."""
     mark = secrets.token_hex(8)
     # A shell does the waiting, which costs no start-up time and next to no memory.
-    command = ["/bin/sh", "-c", 'read -r _; exec "$@"', "midstride-janitor", sys.executable, "-P", "-m", __name__, mark]
-    nothing, environment = subprocess.DEVNULL, os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=nothing, stderr=nothing, env=environment, start_new_session=True
-    ) as waiting:
-        try:
-            yield {_MARK: mark, "SPT_NOENV": "1"}  # or Ray writes its process titles over the environment
-        finally:
-            waiting.kill()
+    wait_then_run = ["/bin/sh", "-c", 'read -r _; exec "$@"', "midstride-janitor"]
+    with janitor_process([*wait_then_run, *module_command(__name__, mark)], stderr=subprocess.DEVNULL):
+        # Without SPT_NOENV, Ray writes its process titles over the environment, and so over the mark.
+        yield {_MARK_VARIABLE: mark, "SPT_NOENV": "1"}
 
 
-def _clear_up(mark: str) -> None:
-    time.sleep(_GRACE_S)
+def _kill_marked_processes(mark: str) -> None:
+    time.sleep(_HALT_GRACE_S)
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(_MARK) == mark:
+            if process.environ().get(_MARK_VARIABLE) == mark:
                 process.kill()
-    time.sleep(0.2)  # so that they write no more logs
+    time.sleep(_LAST_LOGS_S)
     sweep_scratch()
 
 
 if __name__ == "__main__":
-    _clear_up(sys.argv[1])
+    _kill_marked_processes(sys.argv[1])

@@ -1,4 +1,4 @@
-"""What a run holds on each of its hosts, and its hands on the processes there."""
+"""Signals, watches and cleans up a run's worker processes on each host, and holds what they share there."""
 
 import os
 import threading
@@ -7,131 +7,158 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal, NamedTuple
 
 import psutil
 
 from midstride.deploy.cluster.code_upload import CodeLocation, CodeUpload
-from midstride.deploy.cluster.connect import on_host
-from midstride.deploy.embedded import alive
+from midstride.deploy.cluster.connect import start_actor
+from midstride.deploy.processes import alive
 from midstride.runtime.clocks.cores import Cores, Starvation, claim_cores
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.storage.files import scratch_folder
 
-_TEND_EVERY_S = 0.25
+_SYNC_EVERY_S = 0.25
+_CLOSE_TIMEOUT_S = 1.0
+_LONGEST_FREEZE_S = 86_400  # a timer cannot be set to never
 
 
 @dataclass(frozen=True)
-class Site:
+class HostResources:
     """What the workers of a run on one host share."""
 
     sockets: Path
     cores: Cores
-    steward_pid: int
+    owner_pid: int
+    """The process that holds these. Workers halt and end when it does."""
     code_location: CodeLocation
 
 
+class Request(NamedTuple):
+    """A call to a method of another host's `HostProcesses`."""
+
+    method: Literal["adopt", "kill", "freeze", "close"]
+    arguments: tuple[int, ...] = ()
+
+
+class _Watched(NamedTuple):
+    process: psutil.Process
+    starvation: Starvation
+
+
 class HostProcesses:
-    """A plain object in the driver, and a Ray actor on each other host. After `open`, no call waits."""
+    """The workers' processes on this host. It is a plain object in the driver, and a Ray actor on each other host.
+
+    After `open`, no call waits.
+    """
 
     def __init__(self) -> None:
         self._stack = ExitStack()
-        self._processes: dict[int, tuple[psutil.Process, Starvation]] = {}
+        self._watched: dict[int, _Watched] = {}
 
-    def open(self, upload: CodeUpload | None = None) -> Site:
-        cores, folder = self._stack.enter_context(claim_cores()), self._stack.enter_context(scratch_folder())
-        return Site(folder, cores, os.getpid(), upload.unpack(folder / "code") if upload else CodeLocation.here())
+    def open(self, upload: CodeUpload | None = None) -> HostResources:
+        """Claim a control core and a folder for sockets. On another host, also unpack the user's code."""
+        cores = self._stack.enter_context(claim_cores())
+        folder = self._stack.enter_context(scratch_folder())
+        code_location = upload.unpack(folder / "code") if upload else CodeLocation.here()
+        return HostResources(folder, cores, os.getpid(), code_location)
 
     def adopt(self, pid: int) -> None:
+        """Watch a worker's process from now on. No other process is ever signalled."""
         with suppress(psutil.NoSuchProcess):
-            self._processes[pid] = (psutil.Process(pid), Starvation())
+            self._watched[pid] = _Watched(psutil.Process(pid), Starvation())
 
     def gone(self, pid: int) -> bool:
-        return pid not in self._processes or not alive(self._processes[pid][0])
+        return pid not in self._watched or not alive(self._watched[pid].process)
 
     def starved_ns(self, pid: int) -> Nanos:
-        return self._processes[pid][1].total_ns(pid) if pid in self._processes else 0
+        """A running total of the time that the process has waited for a core."""
+        return self._watched[pid].starvation.total_ns(pid) if pid in self._watched else 0
 
     def kill(self, pid: int) -> None:
         self._signal(pid, psutil.Process.kill)
 
     def freeze(self, pid: int, duration_ns: Nanos) -> None:
         self._signal(pid, psutil.Process.suspend)
-        thaw = threading.Timer(min(duration_ns / SECOND, 86_400), self._signal, (pid, psutil.Process.resume))
+        duration_s = min(duration_ns / SECOND, _LONGEST_FREEZE_S)
+        thaw = threading.Timer(duration_s, self._signal, (pid, psutil.Process.resume))
         thaw.daemon = True
         thaw.start()
 
-    def tend(self, calls: list[tuple[Any, ...]]) -> dict[int, Nanos]:
-        """Make these calls, each a method's name and arguments. Gives `starved_ns` of each process that lives."""
-        for method, *arguments in calls:
-            getattr(self, method)(*arguments)
-        self._processes = {pid: kept for pid, kept in self._processes.items() if not self.gone(pid)}
-        return {pid: self.starved_ns(pid) for pid in self._processes}
+    def sync(self, requests: list[Request]) -> dict[int, Nanos]:
+        """Carry out the driver's requests. Returns `starved_ns` of each process that still lives, by pid."""
+        for request in requests:
+            getattr(self, request.method)(*request.arguments)
+        self._watched = {pid: watched for pid, watched in self._watched.items() if not self.gone(pid)}
+        return {pid: self.starved_ns(pid) for pid in self._watched}
 
     def close(self) -> None:
-        for pid in list(self._processes):
+        for pid in list(self._watched):
             self.kill(pid)
         self._stack.close()
 
     def _signal(self, pid: int, send: Callable[[psutil.Process], None]) -> None:
         with suppress(KeyError, psutil.NoSuchProcess):
-            send(self._processes[pid][0])
+            send(self._watched[pid].process)
 
 
 class RemoteHostProcesses:
-    """Stands in the driver for the steward of another host. A thread carries its calls there, whenever it can."""
+    """The driver's proxy for the `HostProcesses` of another host. No call waits: a thread carries them there."""
 
     def __init__(self, host_id: str, upload: CodeUpload) -> None:
-        import ray
-
-        self._ray = ray
-        actor_class: Any = ray.remote(HostProcesses)
-        self._actor = actor_class.options(**on_host(host_id)).remote()
-        self.site = self._actor.open.remote(upload)
-        """A Ray reference."""
-        self._calls: deque[tuple[Any, ...]] = deque()
+        self._actor = start_actor(HostProcesses, host_id)
+        self.resources_reference = self._actor.open.remote(upload)
+        """Ray's reference to the host's `HostResources`."""
+        self._requests: deque[Request] = deque()
         self._starved_ns: dict[int, Nanos] = {}
         self._gone: set[int] = set()
-        self._closing, self._closed = threading.Event(), False
-        self._thread = threading.Thread(target=self._tend, name="steward", daemon=True)
+        self._closing = threading.Event()
+        self._given_up = False
+        self._thread = threading.Thread(target=self._keep_in_sync, name="host-processes", daemon=True)
         self._thread.start()
 
     @property
     def lost(self) -> bool:
+        """Whether Ray has given up the actor on that host."""
         return not self._thread.is_alive()
 
     def adopt(self, pid: int) -> None:
         self._gone.discard(pid)
-        self._calls.append(("adopt", pid))
+        self._requests.append(Request("adopt", (pid,)))
 
     def gone(self, pid: int) -> bool:
-        """Only once the host has said so."""
+        """True only once the host has said so."""
         return pid in self._gone
 
     def starved_ns(self, pid: int) -> Nanos:
         return self._starved_ns.get(pid, 0)
 
     def kill(self, pid: int) -> None:
-        self._calls.append(("kill", pid))
+        self._requests.append(Request("kill", (pid,)))
 
     def freeze(self, pid: int, duration_ns: Nanos) -> None:
-        self._calls.append(("freeze", pid, duration_ns))
+        self._requests.append(Request("freeze", (pid, duration_ns)))
 
     def close(self) -> None:
-        self._calls.append(("close",))
+        self._requests.append(Request("close"))
         self._closing.set()
-        self._thread.join(1)
-        self._closed = True
+        self._thread.join(_CLOSE_TIMEOUT_S)
+        self._given_up = True
         self._thread.join()
-        del self._actor  # which ends it
+        del self._actor  # Ray ends an actor that nothing refers to
 
-    def _tend(self) -> None:
-        ray = self._ray
-        while not self._closed and (not self._closing.wait(_TEND_EVERY_S) or self._calls):
-            calls = [self._calls[index] for index in range(len(self._calls))]
-            answer = self._actor.tend.remote(calls)
-            while not ray.wait([answer], timeout=_TEND_EVERY_S)[0]:
-                if self._closed:
+    def _keep_in_sync(self) -> None:
+        """Requests stay queued until the host has answered, so a short loss of the link loses none."""
+        import ray
+
+        while not self._given_up:
+            closing = self._closing.wait(_SYNC_EVERY_S)
+            if closing and not self._requests:
+                return
+            requests = list(self._requests.copy())  # copying is atomic, and other threads may be appending
+            answer = self._actor.sync.remote(requests)
+            while not ray.wait([answer], timeout=_SYNC_EVERY_S)[0]:
+                if self._given_up:
                     return
             try:
                 living = ray.get(answer)
@@ -139,7 +166,8 @@ class RemoteHostProcesses:
                 continue
             except ray.exceptions.RayError:
                 return
-            self._gone |= {*self._starved_ns, *(call[1] for call in calls if call[0] == "adopt")} - living.keys()
+            adopted = {request.arguments[0] for request in requests if request.method == "adopt"}
+            self._gone |= (self._starved_ns.keys() | adopted) - living.keys()
             self._starved_ns = living
-            for _ in calls:
-                self._calls.popleft()
+            for _ in requests:
+                self._requests.popleft()

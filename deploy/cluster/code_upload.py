@@ -1,19 +1,19 @@
-"""The user's own modules, carried to hosts that share no disk with the driver."""
+"""Carries the user's files to hosts that share no disk with the driver.
+
+There they are unpacked below a mirror folder, each at the path that it has on the driver's host.
+"""
 
 import os
 import sys
-import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from midstride.deploy.embedded import restore_home
+from midstride.deploy.ray_environment import restore_home
 from midstride.runtime.errors import BadInput
-from midstride.runtime.messages import MEGABYTE
 
-_MIRROR = "MIDSTRIDE_MIRROR"
-_MOST_BYTES, _MOST_DATA_BYTES = 64 * MEGABYTE, MEGABYTE
+_MIRROR_VARIABLE = "MIDSTRIDE_MIRROR"
 
 
 @dataclass(frozen=True)
@@ -23,76 +23,59 @@ class CodeLocation:
     python_path: list[str]
     working_folder: str
     mirror: str = "/"
-    """It stands for the root of the driver's disk."""
+    """The folder that stands for the root of the driver's disk."""
 
     @classmethod
     def here(cls) -> "CodeLocation":
         return cls([str(Path(entry).resolve()) for entry in sys.path], str(Path.cwd()))
 
     def enter(self) -> None:
+        """Make this process import and open files as the driver does."""
         restore_home()
         sys.path[:] = dict.fromkeys([*self.python_path, *sys.path])
         os.chdir(self.working_folder)
-        os.environ[_MIRROR] = self.mirror
+        os.environ[_MIRROR_VARIABLE] = self.mirror
 
 
 def mirrored(path: Path) -> Path:
     """Where this process finds a file of the driver's."""
-    mirror, path = Path(os.environ.get(_MIRROR, "/")), path.absolute()
+    mirror = Path(os.environ.get(_MIRROR_VARIABLE, "/"))
+    path = path.absolute()
     return path if path.is_relative_to(mirror) else mirror / path.relative_to("/")
 
 
 @dataclass(frozen=True)
 class CodeUpload:
+    """The user's files, on their way to another host."""
+
     files: dict[str, bytes]
-    """By their path on the driver's host."""
+    """The contents of each, by its absolute path on the driver's host."""
     origin: CodeLocation
     version: str
+    """Of the driver's midstride."""
 
-    def unpack(self, folder: Path) -> CodeLocation:
-        if (installed := version("midstride")) != self.version:
+    @classmethod
+    def of(cls, files: Mapping[Path, bytes], import_roots: Iterable[Path]) -> "CodeUpload":
+        """The other hosts search the `import_roots` in the order in which this process does."""
+        searched = CodeLocation.here().python_path
+        roots = list(dict.fromkeys(map(str, import_roots)))
+        roots.sort(key=lambda root: searched.index(root) if root in searched else len(searched))
+        contents = {str(path): data for path, data in files.items()}
+        return cls(contents, CodeLocation(roots, str(Path.cwd())), version("midstride"))
+
+    def unpack(self, mirror: Path) -> CodeLocation:
+        """Write the files below `mirror`. Raises BadInput if this host has another version of midstride."""
+        installed = version("midstride")
+        if installed != self.version:
             raise BadInput(f"A host has midstride {installed}, and the driver {self.version}. Install the same on all.")
         for name, contents in self.files.items():
-            path = Path(f"{folder}{name}")
+            path = Path(f"{mirror}{name}")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(contents)
-        working_folder = f"{folder}{self.origin.working_folder}"
+        working_folder = f"{mirror}{self.origin.working_folder}"
         Path(working_folder).mkdir(parents=True, exist_ok=True)
-        return CodeLocation([f"{folder}{root}" for root in self.origin.python_path], working_folder, str(folder))
+        return CodeLocation([f"{mirror}{root}" for root in self.origin.python_path], working_folder, str(mirror))
 
 
-def pack_user_code(paths: Iterable[Path] = (), import_roots: Iterable[Path] = ()) -> CodeUpload:
-    """Each imported module that is not installed, and the modules and packages beside it, which it may yet import.
-
-    A package that is imported also brings its small data files.
-    """
-    roots: dict[Path, set[str]] = {root: set() for root in import_roots}
-    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
-    for module in list(sys.modules.values()):
-        attributes = getattr(module, "__dict__", {})  # a lazy module would import on any other access
-        file, package = str(attributes.get("__file__")), str(attributes.get("__package__") or "")
-        installed = file.startswith(libraries) or "site-packages" in file or "dist-packages" in file
-        if file.endswith(".py") and not installed and package.partition(".")[0] != "midstride" and Path(file).is_file():
-            names = package.split(".") if package else []
-            root = Path(os.path.abspath(file)).parents[len(names)]  # noqa: PTH100 - a link keeps its own name
-            roots.setdefault(root, set()).update(names[:1])
-    files, size, paths = {}, 0, list(paths)
-    for root, imported in roots.items():
-        for path in {*_sources(root, imported), *(path for path in paths if path.is_relative_to(root))}:
-            if (size := size + path.stat().st_size) > _MOST_BYTES:
-                raise BadInput(f"The code in {root} is over 64 MiB. Install it on each host, or move yours out of it.")
-            files[str(path)] = path.read_bytes()
-    order = {entry: position for position, entry in reversed(list(enumerate(CodeLocation.here().python_path)))}
-    python_path = sorted(map(str, roots), key=lambda root: order.get(root, len(order)))
-    return CodeUpload(files, CodeLocation(python_path, str(Path.cwd())), version("midstride"))
-
-
-def _sources(root: Path, imported: set[str]) -> Iterator[Path]:
-    for entry in sorted(root.iterdir()):
-        package = entry.name in imported or (entry.name != "midstride" and os.path.isfile(entry / "__init__.py"))  # noqa: PTH113
-        for path in sorted(entry.rglob("*")) if package else [entry]:
-            hidden = any(part.startswith((".", "__pycache__")) for part in path.relative_to(root).parts)
-            if hidden or not os.access(path, os.R_OK) or not path.is_file():
-                continue
-            if path.suffix == ".py" or (entry.name in imported and path.stat().st_size <= _MOST_DATA_BYTES):
-                yield path
+def pack_user_code() -> CodeUpload:  # SHIM
+    return __import__("importlib").import_module("midstride.config.usercode.upload").upload_for([])  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Which of a cluster's hosts each worker may have. It makes no call to Ray."""
+"""Chooses a host of the cluster for each worker. It makes no call to Ray."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 
 from midstride.runtime.errors import BadInput
 
+_MOST_HOSTS_LISTED = 8
+
 
 @dataclass(frozen=True)
 class ClusterHost:
-    """One of Ray's nodes."""
+    """A host of the cluster, which Ray calls a node."""
 
     id: str
     ip: str
     port: int = 0
-    """Its raylet's."""
+    """The port of its raylet."""
     labels: Mapping[str, str] = field(default_factory=dict)
     resources: Mapping[str, float] = field(default_factory=dict)
     free: Mapping[str, float] = field(default_factory=dict)
@@ -26,18 +28,29 @@ class ClusterHost:
         return f"{self.ip} ({', '.join([*(labels or ['no labels']), *amounts])})"
 
 
+_BARE_HOST = ClusterHost("", "")
+
+
 @dataclass(frozen=True)
 class Needs:
+    """What a worker asks of its host."""
+
     labels: Mapping[str, str] = field(default_factory=dict)
     resources: Mapping[str, float] = field(default_factory=dict)
     plugged_in: bool = False
     """Its device is on the driver's host, so no other will do."""
 
     @property
+    def empty(self) -> bool:
+        return not self.lacking(_BARE_HOST)
+
+    @property
     def roams(self) -> bool:
+        """Whether the worker may run away from the driver's host."""
         return bool(self.labels or self.resources) and not self.plugged_in
 
     def lacking(self, host: ClusterHost, taken: Mapping[str, float] | None = None) -> list[str]:
+        """Each need that the host cannot meet, in words, once the `taken` resources are spoken for."""
         labels = [f"the label {key}={value}" for key, value in self.labels.items() if host.labels.get(key) != value]
         return labels + [
             f"{amount:g} {name} free"
@@ -46,36 +59,45 @@ class Needs:
         ]
 
     def __str__(self) -> str:
-        return " and ".join(self.lacking(ClusterHost("", "")))
+        return " and ".join(self.lacking(_BARE_HOST))
 
 
-def assign(needs: Mapping[str, Needs], hosts: Sequence[ClusterHost], home: ClusterHost) -> dict[str, ClusterHost]:
-    """A host for each worker: the driver's, `home`, unless it roams. Raises BadInput, saying what is missing.
+def assign(
+    needs: Mapping[str, Needs], hosts: Sequence[ClusterHost], driver_host: ClusterHost
+) -> dict[str, ClusterHost]:
+    """A host for each worker, which is the driver's unless it roams. Raises BadInput, saying what is missing.
 
-    Workers fill the first host that suits them, since links within a host are the quickest.
+    The workers with the fewest suitable hosts choose first. Each takes the first that has room, so that workers gather
+    on few hosts, within which links are quickest.
     """
-    options = {
-        worker: [host for host in (hosts if wants.roams else [home]) if not wants.lacking(host)]
+    suitable = {
+        worker: [host for host in (hosts if wants.roams else [driver_host]) if not wants.lacking(host)]
         for worker, wants in needs.items()
     }
-    taken: dict[str, Counter[str]] = {host.id: Counter() for host in (*hosts, home)}
+    taken: dict[str, Counter[str]] = {host.id: Counter() for host in (*hosts, driver_host)}
     chosen: dict[str, ClusterHost] = {}
-    for worker in sorted(needs, key=lambda worker: (len(options[worker]), -sum(needs[worker].resources.values()))):
+    for worker in sorted(needs, key=lambda worker: (len(suitable[worker]), -sum(needs[worker].resources.values()))):
         wants = needs[worker]
-        host = next((host for host in options[worker] if not wants.lacking(host, taken[host.id])), None)
+        host = next((host for host in suitable[worker] if not wants.lacking(host, taken[host.id])), None)
         if host is None and wants.plugged_in:
             raise BadInput(
-                f"run.hosts.{worker} needs {wants}, but the device is plugged in here, on {home}. "
+                f"run.hosts.{worker} needs {wants}, but the device is plugged in here, on {driver_host}. "
                 f"Start the run on the robot's host, or remove run.hosts.{worker}."
             )
         if host is None:
-            rivals = [other for other in chosen if chosen[other] in options[worker] and needs[other].resources]
-            beside = f" beside what goes to the {' and '.join(rivals)}" * bool(rivals)
-            more = f", and {len(hosts) - 8} more" * (len(hosts) > 8)
-            raise BadInput(
-                f"run.hosts.{worker} needs a host with {wants}{beside}, and the cluster has none. "
-                f"It has {', '.join(map(str, hosts[:8]))}{more}. Add one with `midstride join`, or change the key."
-            )
+            rivals = [other for other in chosen if chosen[other] in suitable[worker] and needs[other].resources]
+            raise BadInput(_no_host_message(worker, wants, rivals, hosts))
         chosen[worker] = host
         taken[host.id].update(wants.resources)
     return chosen
+
+
+def _no_host_message(worker: str, wants: Needs, rivals: list[str], hosts: Sequence[ClusterHost]) -> str:
+    beside = f" beside what goes to the {' and '.join(rivals)}" if rivals else ""
+    listed = ", ".join(map(str, hosts[:_MOST_HOSTS_LISTED]))
+    if len(hosts) > _MOST_HOSTS_LISTED:
+        listed += f", and {len(hosts) - _MOST_HOSTS_LISTED} more"
+    return (
+        f"run.hosts.{worker} needs a host with {wants}{beside}, and the cluster has none. "
+        f"It has {listed}. Add one with `midstride join`, or change the key."
+    )

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from midstride.deploy.embedded import alive
-from midstride.runtime.storage.store import read_summary
+from midstride.deploy.processes import alive
+from midstride.runtime.storage.run_folder import read_summary
 from midstride.terminal import prompts
 
 from support import toys

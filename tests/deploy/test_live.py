@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 import midstride
-from midstride.deploy.embedded import alive
+from midstride.deploy.processes import alive
 from midstride.runtime.clocks.cores import claim_cores
-from midstride.runtime.storage.store import read_summary
+from midstride.runtime.storage.run_folder import read_summary
 
 from support import toys
 from support.processes import MIDSTRIDE, WITH_TOYS, run_midstride, wait_for

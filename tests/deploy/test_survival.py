@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import midstride
-from midstride.deploy.embedded import alive
-from midstride.runtime.storage.store import read_episodes, read_summary
+from midstride.deploy.processes import alive
+from midstride.runtime.storage.run_folder import read_episodes, read_summary
 
 from support.processes import MIDSTRIDE, WITH_TOYS, wait_for
 

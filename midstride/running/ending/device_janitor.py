@@ -26,7 +26,7 @@ from midstride.config.project import find_project
 from midstride.config.settings import WorldSettings
 from midstride.config.usercode import load
 from midstride.config.worlds.custom import CustomWorldSettings
-from midstride.deploy.embedded import alive
+from midstride.deploy.processes import alive
 from midstride.devices.device import close_device
 from midstride.devices.node import power_of
 from midstride.runtime.errors import BadInput, explain

@@ -12,7 +12,7 @@ import yaml
 from typer.main import get_command
 
 from midstride.cli import app
-from midstride.deploy.embedded import SETTINGS, node_environment
+from midstride.deploy.ray_environment import SETTINGS, host_environment
 
 ROOT = Path(__file__).parents[3]
 DEPLOY, DEFINITIONS = ROOT / "deploy", os.environ.get("KUBERAY_CRDS")
@@ -69,5 +69,5 @@ def test_the_launcher_file_fits_rays_schema(monkeypatch):
 @pytest.mark.parametrize("name", ["Dockerfile", "launcher.yaml"])
 def test_the_files_give_ray_the_settings_that_head_and_join_do(name, tmp_path):
     given = dict(re.findall(r"(\w+)=([^\s']+)", (DEPLOY / name).read_text()))
-    threads = {key: "1" for key in node_environment(tmp_path) if key.endswith("_THREADS")}
+    threads = {key: "1" for key in host_environment(tmp_path) if key.endswith("_THREADS")}
     assert given.items() >= ({key: SETTINGS[key] for key in SETTINGS.keys() - FOR_DRIVERS} | threads).items()

@@ -1,6 +1,4 @@
 import socket
-import subprocess
-import sys
 
 import pytest
 
@@ -90,19 +88,3 @@ def test_addresses():
         midstride.head("robot")
     with pytest.raises(BadInput, match="is no label"):
         midstride.join("127.0.0.1:1", labels={"role": "two words"})
-
-
-def test_the_users_code_travels_with_its_neighbours_and_no_library(tmp_path):
-    files = {
-        "main.py": "import arms.left, numpy\nfrom midstride.deploy.cluster.code_upload import *\n"
-        "print(*pack_user_code().files)",
-        "later.py": "",
-        "arms/left.py": "",
-        "arms/model.xml": "",
-        "legs/__init__.py": "",
-    }
-    for name, text in (files | dict.fromkeys(["notes.txt", "arms/.secret", "runs/a.py", "legs/film.mp4"], "")).items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    shipped = subprocess.run([sys.executable, tmp_path / "main.py"], capture_output=True, text=True, check=True).stdout
-    assert set(shipped.split()) == {str(tmp_path / name) for name in files}

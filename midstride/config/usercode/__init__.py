@@ -1,15 +1,21 @@
-"""References to the user's own code."""
+"""The user's own code. This module loads what a reference such as "world.py:Arm" or "rig.world:Arm" names.
+
+`project` finds all the files behind an experiment's references, and `watching` adds those that only running it shows.
+`imports` keeps a run on the sources that it began with, and `upload` packs them for the other hosts of a cluster.
+"""
 
 import hashlib
 import importlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from midstride.config.imports import FILE_MODULE, source_of
+from midstride.config.usercode.imports import FILE_MODULE, source_of
 from midstride.deploy.cluster.code_upload import mirrored
 from midstride.runtime.errors import BadInput, explain
 
@@ -30,7 +36,7 @@ def locate(source: str, folder: Path) -> str:
     return str((folder / Path(source).expanduser()).resolve()) if source.endswith(".py") else source
 
 
-def refer_to(code: Any) -> str:
+def refer_to(code: Callable[..., object]) -> str:
     """The reference by which a worker finds a class or function."""
     module = sys.modules[code.__module__]
     if code.__qualname__.isidentifier() and getattr(module, "__file__", None):
@@ -40,18 +46,20 @@ def refer_to(code: Any) -> str:
 
 
 def load(reference: str) -> Any:
+    """The class, function or other object that a reference names. Raises BadInput."""
     source, _, name = reference.rpartition(":")
-    if not hasattr(module := import_source(source), name):
+    module = import_source(source)
+    if not hasattr(module, name):
         raise BadInput(f"{source} defines no {name!r}. Check the name after the colon.")
     return getattr(module, name)
 
 
-def import_source(source: str) -> Any:
-    """A file, or a module that is installed or in the working folder."""
+def import_source(source: str) -> ModuleType:
+    """Import a file, or a module that is installed or in the working folder."""
     try:
         if source.endswith(".py"):
             return _import_file(Path(source))
-        _search(Path.cwd())
+        _add_to_search_path(Path.cwd())
         return importlib.import_module(source)
     except BadInput:
         raise
@@ -59,12 +67,12 @@ def import_source(source: str) -> Any:
         raise BadInput(f"Cannot import {source}: {explain(error)}") from error
 
 
-def _search(folder: Path) -> None:
+def _add_to_search_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
 
-def _import_file(original: Path) -> Any:
+def _import_file(original: Path) -> ModuleType:
     path = mirrored(original)
     if not path.is_file():
         raise BadInput(f"There is no file {path}. Paths in an experiment file are relative to that file.")
@@ -75,7 +83,7 @@ def _import_file(original: Path) -> Any:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        _search(path.parent)
+        _add_to_search_path(path.parent)
         token = importing.set(path)
         try:
             exec(compile(source, path, "exec"), module.__dict__)
