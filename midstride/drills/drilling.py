@@ -16,7 +16,7 @@ from midstride.running.prepare import set_up
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND
 from midstride.runtime.errors import BadInput
 from midstride.runtime.storage.files import scratch_folder
-from midstride.runtime.storage.store import EXPERIMENT
+from midstride.runtime.storage.run_folder import EXPERIMENT
 
 _LONGEST_CHECKPOINT_S, _LONGEST_PERIOD_S = 2.0, 5.0
 _ROW = "{:24}{:>10}{:>11}{:>14}{:>9}  {}"

@@ -8,7 +8,7 @@ from functools import partial
 
 import psutil
 
-from midstride.deploy.embedded import alive
+from midstride.deploy.processes import alive
 from midstride.drills.ground import START_S, Broken, DrillRun, kill
 from midstride.drills.notes import BAD_READING, BAD_REWARD, Kind, Note
 from midstride.drills.record import RELEASES
@@ -18,7 +18,7 @@ from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos, nanos
 from midstride.runtime.faults import Fault, FaultKind
 from midstride.runtime.node import Plan
 from midstride.runtime.storage.checkpoints import Checkpoints
-from midstride.runtime.storage.store import CHECKPOINTS, read_summary
+from midstride.runtime.storage.run_folder import CHECKPOINTS, read_summary
 
 _NOMINAL_PERIOD_NS = 10 * MILLISECOND
 _PAUSE_NS, _DISK_NS = 200 * MILLISECOND, 3 * SECOND

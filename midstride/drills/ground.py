@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from midstride.deploy.embedded import alive, with_descendants
+from midstride.deploy.processes import alive, with_descendants
 from midstride.drills.notes import Kind, Pipes
 from midstride.drills.record import DrillLog
 from midstride.runtime.durations import SECOND, Nanos

@@ -22,7 +22,8 @@ from midstride.running.prepare import set_up
 from midstride.running.session import Session
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.faults import Fault
-from midstride.runtime.storage.store import EXPERIMENT, Store
+from midstride.runtime.storage.run_folder import EXPERIMENT
+from midstride.runtime.storage.store import Store
 
 
 class _Liaison:

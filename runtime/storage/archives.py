@@ -2,18 +2,21 @@
 
 import json
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from midstride.runtime.arrays import Arrays, raw_bytes
+from midstride.runtime.json_types import Parsed
 from midstride.runtime.storage.files import Damaged, replacing
 
 
-def write_archive(path: Path, details: dict[str, Any], groups: dict[str, Arrays], durable: bool = True) -> None:
-    """An .npz file: `details.json`, and `GROUP/NAME.npy` for each array."""
+def write_archive(
+    path: Path, details: Mapping[str, object], groups: Mapping[str, Arrays], durable: bool = True
+) -> None:
+    """Write an .npz file that holds `details.json`, and `GROUP/NAME.npy` for each array. Raises OSError."""
     with replacing(path, durable) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("details.json", json.dumps(details))
         for group, arrays in groups.items():
@@ -24,8 +27,8 @@ def write_archive(path: Path, details: dict[str, Any], groups: dict[str, Arrays]
                     member.write(raw_bytes(array))  # numpy's own writer would copy it first
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Arrays]]:
-    """Every member's checksum is verified."""
+def read_archive(path: Path) -> tuple[Parsed, dict[str, Arrays]]:
+    """The details and the groups of arrays. Every member's checksum is verified. Raises Damaged."""
     groups: dict[str, Arrays] = {}
     try:
         with zipfile.ZipFile(path) as archive:

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import BinaryIO
 Folder = str | os.PathLike[str]
 _SCRATCH = Path("/tmp")  # socket paths hold 107 bytes, which rules out a long TMPDIR
 _OWNED = ".owned"
+_LINES_PER_WRITE = 20_000
 
 
 class Damaged(Exception):
@@ -42,7 +44,7 @@ def sweep_scratch() -> None:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A private folder with a short path."""
+    """A private folder with a short path. It is removed when the block ends, or by a later sweep after a kill."""
     sweep_scratch()
     with ExitStack() as stack:
         folder = Path(tempfile.mkdtemp(prefix="midstride-", dir=_SCRATCH))
@@ -54,7 +56,7 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Until the block or the process ends. Raises BlockingIOError if another holds it."""
+    """Lock a folder until the block or the process ends. Raises BlockingIOError if another holds it."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -87,5 +89,45 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
 
 
 def replace(path: Path, contents: bytes, durable: bool = True) -> None:
+    """Write a whole file, as `replacing` does."""
     with replacing(path, durable) as file:
         file.write(contents)
+
+
+class LineLog:
+    """A text file that grows by whole lines, which wait in memory while the disk refuses them.
+
+    One thread may `add` while another calls `flush`. With no path, the lines are dropped.
+    """
+
+    def __init__(self, path: Path | None, header: str | None = None) -> None:
+        self._path = path
+        self._header = f"{header}\n" if header else ""
+        self._waiting: deque[str] = deque()
+        self._whole_bytes = path.read_bytes().rfind(b"\n") + 1 if path and path.exists() else 0
+        """The length of the file up to its last line end."""
+
+    def add(self, line: str) -> None:
+        if self._path:
+            self._waiting.append(f"{line}\n")
+
+    def flush(self, even_if_empty: bool = False) -> None:
+        """Write all waiting lines. With `even_if_empty`, a file that has none is made too. Raises OSError."""
+        if self._path is None:
+            return
+        if even_if_empty and not self._whole_bytes and not self._waiting:
+            self._append(self._path, [])
+        while self._waiting:
+            lines = [self._waiting[index] for index in range(min(len(self._waiting), _LINES_PER_WRITE))]
+            self._append(self._path, lines)
+            for _ in lines:
+                self._waiting.popleft()
+
+    def _append(self, path: Path, lines: list[str]) -> None:
+        with path.open("ab") as file:
+            self._whole_bytes = min(self._whole_bytes, file.tell())  # the user may have removed it
+            header = "" if self._whole_bytes else self._header
+            data = (header + "".join(lines)).encode()
+            file.truncate(self._whole_bytes)  # a kill or a full disk may have left half a line
+            file.write(data)
+        self._whole_bytes += len(data)

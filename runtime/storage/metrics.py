@@ -4,20 +4,23 @@ import struct
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, overload
+from typing import NamedTuple, overload
 
 import numpy as np
 
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import MICROSECOND, SECOND, Nanos
+from midstride.runtime.json_types import Parsed
 from midstride.runtime.messages import Beat, Episode
 
 _BINS_PER_E = 200  # half a percent wide
-_BINS = 44 * _BINS_PER_E
+_BINS = 44 * _BINS_PER_E  # e**44 exceeds every 64-bit count of nanoseconds
 
 
 class Histogram:
-    def __init__(self, saved: dict[str, Any] | None = None) -> None:
+    """A distribution of durations, in bins of equal width on a log scale."""
+
+    def __init__(self, saved: Parsed | None = None) -> None:
         self._counts = np.zeros(_BINS, np.int64)
         self._max_ns = 0
         if saved:
@@ -29,7 +32,7 @@ class Histogram:
         self._max_ns = max(self._max_ns, *durations_ns)
 
     def quantiles_us(self) -> dict[str, float | None]:
-        """Each is the upper edge of its bin, so never too low. None while there are no samples."""
+        """Quantiles by name. Each is the upper edge of its bin, so never too low. None while there are no samples."""
         running = np.cumsum(self._counts)
         quantiles: dict[str, float | None] = {}
         for name, share in (("p50", 0.5), ("p99", 0.99), ("p999", 0.999), ("max", 1.0)):
@@ -42,7 +45,7 @@ class Histogram:
         used = np.flatnonzero(self._counts)
         return np.exp((used + 1) / _BINS_PER_E), self._counts[used]
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> Parsed:
         bins = np.flatnonzero(self._counts)
         return {"bins": bins.tolist(), "counts": self._counts[bins].tolist(), "max_ns": self._max_ns}
 
@@ -71,7 +74,7 @@ class Interval(NamedTuple):
 
 
 class Episodes(Sequence[EpisodeRow]):
-    """A run may have millions, so each takes 40 bytes, and none burdens the garbage collector."""
+    """A list of rows, packed into 40 bytes each. A run may have millions, which would slow the garbage collector."""
 
     def __init__(self, rows: Iterable[EpisodeRow] = ()) -> None:
         self._packed = bytearray()
@@ -96,19 +99,19 @@ class Episodes(Sequence[EpisodeRow]):
 
 
 class Metrics:
-    """The supervisor writes it. Other threads read it while holding `lock`."""
+    """A run's totals. The supervisor writes them. Other threads read them while holding `lock`."""
 
-    def __init__(self, saved: dict[str, Any] | None = None) -> None:
+    def __init__(self, saved: Parsed | None = None) -> None:
         saved = saved or {}
         self.lock = threading.RLock()
         self.counts: Counter[str] = Counter(saved.get("counts"))
-        self.gauges: dict[str, dict[str, Any]] = defaultdict(dict)
-        """By node."""
+        self.gauges: dict[str, Parsed] = defaultdict(dict)
+        """The latest values that each node has reported, by the node's name."""
         self.timings: dict[str, Histogram] = defaultdict(Histogram)
         self.timings.update({name: Histogram(bins) for name, bins in saved.get("timings", {}).items()})
         self.notices: deque[str] = deque(maxlen=20)
         self.printed: deque[str] = deque(maxlen=256)
-        """By the user's code in workers, and not yet shown."""
+        """What the user's code has printed in workers, until it is shown."""
         self._interval = Interval()
 
     @property
@@ -119,7 +122,8 @@ class Metrics:
         with self.lock:
             self.counts.update(beat.counts)
             self.gauges.update(beat.gauges)
-            if "world_ns" in (counts := beat.counts):
+            counts = beat.counts
+            if "world_ns" in counts:
                 seconds, steps, reward = self._interval
                 self._interval = Interval(
                     seconds + counts["world_ns"] / SECOND,
@@ -132,14 +136,19 @@ class Metrics:
                 self.timings[name].add(durations_ns)
 
     def take_interval(self) -> Interval:
-        """Since the last call. A difference of totals would not do: one huge reward takes away all their precision."""
+        """What the world has done since the last call.
+
+        A difference of totals would not do: one huge reward takes away all their precision.
+        """
         with self.lock:
-            interval, self._interval = self._interval, Interval()
+            interval = self._interval
+            self._interval = Interval()
         return interval
 
     def add_episode(self, episode: Episode) -> EpisodeRow:
         with self.lock:
-            self.counts["episodes"] += not episode.greedy
+            if not episode.greedy:
+                self.counts["episodes"] += 1
             number = self.counts["episodes"]
         return EpisodeRow(number, round(episode.world_ns / SECOND, 6), episode.steps, episode.decisions, episode.reward)
 
@@ -147,7 +156,7 @@ class Metrics:
         with self.lock:
             self.counts[name] += 1
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> Parsed:
         with self.lock:
             timings = {name: histogram.save() for name, histogram in self.timings.items()}
             return {"counts": dict(self.counts), "timings": timings}

@@ -6,11 +6,11 @@ import numpy as np
 
 from midstride.runtime.arrays import Array
 
-_GAP = 10.0
+_WILD_RATIO = 10.0
 
 
 def wild_places(values: Sequence[float] | Array, even_among_zeros: bool = False) -> set[int]:
-    """The indices of values that lie over ten times as far from the median as all the others, and as 0 does.
+    """The indices of the wild values: those over ten times as far from the median as every other value, and as 0.
 
     At most a third of a short series is wild, and 1% of a long one. A value among nothing but zeros may be a first
     success, so it counts only if `even_among_zeros`, and only while it is the only one.
@@ -24,6 +24,8 @@ def wild_places(values: Sequence[float] | Array, even_among_zeros: bool = False)
     farthest = np.argsort(-distances)[: most + 1].tolist()
     for count in range(most, 0, -1):
         usual = max(float(distances[farthest[count]]), abs(middle))
-        if distances[farthest[count - 1]] > _GAP * usual and (usual > 0 or (even_among_zeros and count == 1)):
+        stands_out = distances[farthest[count - 1]] > _WILD_RATIO * usual
+        may_be_wild = usual > 0 or (even_among_zeros and count == 1)
+        if stands_out and may_be_wild:
             return set(farthest[:count])
     return set()

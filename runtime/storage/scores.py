@@ -9,9 +9,15 @@ from typing import Generic, NamedTuple, TypeVar
 from midstride.runtime.storage.metrics import EpisodeRow, Interval
 from midstride.runtime.storage.outliers import wild_places
 
-EVALUATION, RETURN, RATE = MEASURES = ("evaluation return", "return", "reward per second")
+EVALUATION = "evaluation return"
+RETURN = "return"
+RATE = "reward per second"
+MEASURES = (EVALUATION, RETURN, RATE)
 """In order of preference."""
-_LEAST_VALUES, _MOST_VALUES, _WINDOW_STEPS = 3, 100, 1000  # on each side of a checkpoint
+# The size of the window on each side of a checkpoint
+_LEAST_VALUES = 3
+_MOST_VALUES = 100
+_WINDOW_STEPS = 1000
 _NOISE_VALUES = 30
 _EVALUATIONS_AVERAGED = 3
 _LEAST_SHARE_ACTING = 0.8
@@ -20,6 +26,8 @@ Candidate = TypeVar("Candidate")
 
 
 class Score(NamedTuple):
+    """A mean of `samples` values by one of the MEASURES."""
+
     measure: str
     value: float
     deviation: float
@@ -34,9 +42,10 @@ class Score(NamedTuple):
         return f"{self.value:.0f}" if 100 <= abs(self.value) < 1e9 else f"{self.value:.3g}"
 
     def clearly_below(self, best: "Score", opening: float | None) -> bool:
-        """By three standard errors and 5%, after allowing for the luck that the highest of many scores has had.
+        """Whether this score is below the best by over three standard errors, and by over 5%.
 
-        A fall of under a quarter of what was gained since the `opening` score must be twice as clear.
+        The highest of many scores is biased upward, so 1.5 of its own standard errors are added to that margin. The
+        margin is doubled for a fall of under a quarter of what was gained since the run's `opening` score.
         """
         deviation = max(self.deviation, best.deviation)
         best_error, own_error = deviation / math.sqrt(best.samples), deviation / math.sqrt(self.samples)
@@ -53,16 +62,18 @@ def _without_wild(values: Sequence[float]) -> list[float]:
 
 
 def _deviation(values: Sequence[float]) -> float:
+    """The sample standard deviation, computed so that it cannot overflow. 0 for a single value."""
     mean = fmean(values)
     return math.hypot(*(value - mean for value in values)) / math.sqrt(max(len(values) - 1, 1))
 
 
 def _differences(values: Sequence[float], lag: int) -> list[float]:
+    """The distances between values that lie `lag` apart, smallest first."""
     return sorted(abs(later - earlier) for earlier, later in zip(values, values[lag:], strict=False))
 
 
-def _smoothed(measure: str, values: Sequence[float]) -> Score:
-    """The mean without wild values, and without the highest and the lowest of the rest."""
+def _trimmed_score(measure: str, values: Sequence[float]) -> Score:
+    """A trimmed mean: without wild values, and without the highest and the lowest of the rest."""
     ordered = sorted(_without_wild(values))
     inner = ordered[1:-1] or ordered
     return Score(measure, fmean(inner), _deviation([inner[0], *inner, inner[-1]]), len(ordered))
@@ -72,7 +83,7 @@ class _Window(Generic[Candidate]):
     """Scores one candidate at a time, by equally many values before and after it.
 
     The values before a checkpoint say nothing of damage done just before it was made. Those after it may be the work
-    of later learning. Weights in the middle of a good stretch have earned it.
+    of later learning. So a checkpoint scores well only if the values on both sides are good.
     """
 
     def __init__(self, measure: str, credit: Callable[[Candidate, Score], None]) -> None:
@@ -93,17 +104,18 @@ class _Window(Generic[Candidate]):
         if self.candidate is not None:
             self._values.append(value)
             if len(self._values) == self._wanted:
-                self._credit(self.candidate, _smoothed(self._measure, self._values))
+                self._credit(self.candidate, _trimmed_score(self._measure, self._values))
                 self.candidate = None
 
     def offer(self, candidate: Candidate) -> None:
+        """Begin to score this checkpoint, unless another is being scored or there are too few values yet."""
         if self.candidate is None and len(self.recent) >= _LEAST_VALUES:
             self.candidate = candidate
             self._values = self.latest(_LEAST_VALUES)
             self._wanted = 2 * len(self._values)
 
     def latest(self, least: int) -> list[float]:
-        """Enough values to cover 1,000 steps, or a quarter of a short run."""
+        """The newest values, newest first: at least `least`, and enough for 1,000 steps or a quarter of a short run."""
         values: list[float] = []
         missing_steps = min(_WINDOW_STEPS, self._steps // 4)
         for value, steps in reversed(self.recent.copy()):  # another thread may be adding
@@ -114,17 +126,17 @@ class _Window(Generic[Candidate]):
         return values
 
     def present(self) -> list[Score]:
-        """Over a short stretch, which shows a recent fall, and a longer one, which shows a fall amid more noise."""
+        """Scores of the newest values: a short stretch shows a recent fall, and a longer one a fall amid noise."""
         if len(self.recent) < _LEAST_VALUES:
             return []
         noise = self.noise()
-        scores = [_smoothed(self._measure, self.latest(least)) for least in (5, 12)]
+        scores = [_trimmed_score(self._measure, self.latest(least)) for least in (5, 12)]
         if scores[0].value - scores[1].value > 2 * noise / math.sqrt(scores[0].samples):  # it has been recovering
             del scores[1]
         return [score._replace(deviation=max(score.deviation, noise)) for score in scores]
 
     def noise(self) -> float:
-        """The standard deviation of one value. Where neighbours are alike, it is raised, as they count for less."""
+        """The standard deviation of one value. It is raised for correlated values, which count as fewer samples."""
         values = _without_wild([value for value, _ in self.recent.copy()])
         if self._measure != RATE:  # episodes begin anew, and so are independent
             differences = _differences(values[-_NOISE_VALUES:], lag=1)[:-1]  # the largest may be a real change
@@ -134,7 +146,7 @@ class _Window(Generic[Candidate]):
 
 
 class Scorer(Generic[Candidate]):
-    """Is told of episodes and checkpoints in the order of their arrival, and calls `credit` with each score."""
+    """Takes episodes and checkpoints in the order of their arrival, and calls `credit` with each checkpoint's score."""
 
     def __init__(self, credit: Callable[[Candidate, Score], None]) -> None:
         self._credit = credit
@@ -160,9 +172,10 @@ class Scorer(Generic[Candidate]):
         elif math.isfinite(row.reward):
             self._evaluations.append(row.reward)
             if self._previous and (score := self._score_evaluation()):
-                self._uncredited[1:] = [(row.episode, score)]
+                self._uncredited = [*self._uncredited[:1], (row.episode, score)]
 
     def add_checkpoint(self, candidate: Candidate, since_last: Interval) -> None:
+        """`since_last` is what the world did since the last one. It gives a score until enough episodes have ended."""
         self._credit_evaluations(candidate)
         self._previous = candidate, self._episode
         self._returns.offer(candidate)
@@ -189,7 +202,8 @@ class Scorer(Generic[Candidate]):
         if self._previous and self._uncredited:
             previous, previous_episode = self._previous
             middle = (previous_episode + self._episode) / 2
-            (first_episode, first), (last_episode, last) = self._uncredited[0], self._uncredited[-1]
+            first_episode, first = self._uncredited[0]
+            last_episode, last = self._uncredited[-1]
             if first_episode <= middle:
                 self._credit(previous, first)
             if last_episode > middle:
@@ -205,7 +219,8 @@ class Scorer(Generic[Candidate]):
         return mean._replace(value=min(mean.value, values[-1]))
 
     def _mean_evaluation(self) -> Score:
-        returns, evaluations = self._returns.latest(_LEAST_VALUES), list(self._evaluations)
+        returns = self._returns.latest(_LEAST_VALUES)
+        evaluations = list(self._evaluations)
         wild = wild_places(returns + evaluations)
         sound = [value for place, value in enumerate(evaluations, len(returns)) if place not in wild]
         latest = (sound or evaluations)[-_EVALUATIONS_AVERAGED:]

@@ -13,11 +13,12 @@ import pytest
 import midstride
 from midstride import BadInput
 from midstride.runtime.messages import Beat, Checkpoint
+from midstride.runtime.storage import checkpoint_files, history
 from midstride.runtime.storage import checkpoints as checkpoints_module
-from midstride.runtime.storage import history
 from midstride.runtime.storage.checkpoints import Checkpoints
 from midstride.runtime.storage.metrics import EpisodeRow
-from midstride.runtime.storage.store import Store, is_run_folder
+from midstride.runtime.storage.run_folder import is_run_folder
+from midstride.runtime.storage.store import Store
 
 from support import toys
 
@@ -167,9 +168,9 @@ def test_without_episodes_it_goes_by_reward_per_second_and_a_halt_earns_nothing(
 
 
 def test_the_series_thins_with_age_within_its_size_and_writes_nothing_twice(tmp_path, monkeypatch):
-    write, names = checkpoints_module.write_archive, []
+    write, names = checkpoint_files.write_archive, []
     monkeypatch.setattr(
-        checkpoints_module, "write_archive", lambda path, *rest: names.append(path.name) or write(path, *rest)
+        checkpoint_files, "write_archive", lambda path, *rest: names.append(path.name) or write(path, *rest)
     )
     with Run(tmp_path) as run:
         times = [entry.world_seconds for entry in run.play(range(400)).store.checkpoints.history.series]
@@ -179,7 +180,7 @@ def test_the_series_thins_with_age_within_its_size_and_writes_nothing_twice(tmp_
     assert [made(tmp_path, seconds + 1) for seconds in times] == times
     small = history.History()
     for number in range(50):
-        small = small.with_older(history.Entry(number, 10.0 * number, 100), most_bytes=350)
+        small = small.with_older(history.HistoryEntry(number, 10.0 * number, 100), most_bytes=350)
     assert len(small.series) == 3
 
 

@@ -19,12 +19,13 @@ import pytest
 import midstride
 from midstride import BadInput
 from midstride.runtime.messages import Checkpoint
-from midstride.runtime.storage import archives, files
+from midstride.runtime.storage import archives, checkpoint_files, files, replay_blocks
 from midstride.runtime.storage import checkpoints as module
 from midstride.runtime.storage import store as store_module
 from midstride.runtime.storage.checkpoints import Checkpoints
 from midstride.runtime.storage.metrics import EpisodeRow
-from midstride.runtime.storage.store import Store, read_episodes
+from midstride.runtime.storage.run_folder import read_episodes
+from midstride.runtime.storage.store import Store
 
 from support import toys
 
@@ -104,7 +105,9 @@ def die_at_line(number):
     lines = count()
 
     def trace(frame, event, _):
-        if frame.f_code.co_filename not in (module.__file__, files.__file__, archives.__file__):
+        if frame.f_code.co_filename not in {
+            it.__file__ for it in (module, checkpoint_files, replay_blocks, files, archives)
+        }:
             return None
         if event == "line" and next(lines) == number:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -173,7 +176,7 @@ def test_a_damaged_block_costs_only_older_rows_and_the_numbering_goes_on(tmp_pat
 def test_no_whole_checkpoint_and_a_later_format_are_refused(tmp_path):
     saved_up_to(tmp_path, 10)
     (path,) = tmp_path.iterdir()
-    archives.write_archive(path, {"format": module.FORMAT + 1}, {})
+    archives.write_archive(path, {"format": checkpoint_files.FORMAT + 1}, {})
     with pytest.raises(BadInput, match="Upgrade midstride"):
         reopen(tmp_path)
     path.write_bytes(b"junk")
