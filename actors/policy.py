@@ -2,13 +2,16 @@
 
 import inspect
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Literal, Protocol, TypeAlias
 
+import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.random import Generator
 
-from midstride.runtime.arrays import Array, Arrays, Weights
+from midstride.runtime.arrays import Action, Array, Arrays, Weights
 from midstride.runtime.experience import Choice
+
+ActionSpace: TypeAlias = "Box | Discrete[np.int64]"
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Problem:
 
     state_size: int
     """The length of every state."""
-    action_space: "Box | Discrete[Any]"
+    action_space: ActionSpace
     """A flat float32 Box in the device's units, or a Discrete that starts at 0."""
     period_s: float
     horizon_s: float
@@ -29,6 +32,21 @@ class Problem:
     """Whether the learner should keep statistics of vector states, and publish them with its weights."""
     hardware: bool = False
     """Something real moves, so exploration should be smooth."""
+    state_spec: dict[str, tuple[tuple[int, ...], str]] | None = None
+    """With `perception.flatten = false`, a state is a dict of arrays, and this has the shape and dtype of each.
+    `state_size` is then their total number of values."""
+    discrete_observations: bool = False
+    """Whether the device observes one of a finite number of states, as in a grid world."""
+    safe_action: Action = 0
+    """What the device does while it has no command."""
+    delay_s: float = 0.0
+    """The device's own delay, from a reading to the effect of the command that answers it."""
+    dry_run: bool = False
+    """The agent is a scratch copy, to be tried on made-up experience. It should skip its warm-up, if any."""
+
+
+StateKind = Literal["vector", "features", "either"]
+"""The states that an agent needs: see `Problem.features`. With "either", `perception.tilings` decides."""
 
 
 class Policy(Protocol):

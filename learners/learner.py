@@ -1,4 +1,4 @@
-"""The protocol of a learner, and the pairing of one with its policies."""
+"""The protocol of a learner, and the `Agent` that pairs one with its policies."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -12,7 +12,7 @@ from midstride.runtime.experience import Transition
 
 
 class Journal(Protocol):
-    """A ring of rows that never change once written, numbered from the start of the run."""
+    """A replay buffer that can be checkpointed in pieces: a ring of rows, numbered from the start of the run."""
 
     @property
     def oldest(self) -> int:
@@ -116,53 +116,6 @@ class Learner(Protocol):
         return None
 
 
-class LearnerWrapper(Learner):
-    """Passes every call on to `inner`. Inherit from it, and override what you want to change."""
-
-    def __init__(self, inner: Learner) -> None:
-        self.inner = complete_learner(inner)
-        self.train_s = self.inner.train_s
-
-    @property
-    def updates(self) -> int | None:
-        return self.inner.updates
-
-    @property
-    def waiting(self) -> str:
-        return self.inner.waiting
-
-    @property
-    def replay(self) -> Journal | None:
-        return self.inner.replay
-
-    def observe(self, step: Transition) -> None:
-        self.inner.observe(step)
-
-    def train(self, rng: Generator) -> bool:
-        return self.inner.train(rng)
-
-    def weights(self) -> Weights:
-        return self.inner.weights()
-
-    def save(self) -> Arrays:
-        return self.inner.save()
-
-    def restore(self, saved: Arrays) -> None:
-        self.inner.restore(saved)
-
-    def gauges(self) -> dict[str, float]:
-        return self.inner.gauges()
-
-    def changes(self) -> tuple[Array, Weights] | None:
-        return self.inner.changes()
-
-    def save_transient(self) -> Arrays:
-        return self.inner.save_transient()
-
-    def restore_transient(self, saved: Arrays) -> None:
-        self.inner.restore_transient(saved)
-
-
 REQUIRED_METHODS = ("observe", "train", "weights", "save", "restore")
 _OPTIONAL_MEMBERS = ("train_s", "gauges", "changes", "save_transient", "restore_transient")
 
@@ -204,7 +157,10 @@ def complete_learner(learner: Learner) -> Learner:
 
 @dataclass(frozen=True)
 class Agent:
-    """What an agent's `make(problem, rng)` returns. Each worker makes its own, and uses its part."""
+    """A policy and a learner that are built together, by a function `make(problem, rng)`.
+
+    Each worker makes both, and uses one. To build each only where it runs, write an `AgentBuilder`.
+    """
 
     policy: Policy
     learner: Learner

@@ -1,4 +1,4 @@
-"""The size beyond which a reward is wild, learned from the rewards so far."""
+"""An outlier bound for rewards, learned from the rewards so far. A reward of a size beyond it is called wild."""
 
 from math import inf
 from statistics import median_low
@@ -23,7 +23,10 @@ def _limit(usual: float, largest: float) -> float:
 
 
 class RewardBounds:
-    """Zeros say nothing about the size of rewards. After nothing but zeros, `limit` is infinite."""
+    """Keeps `limit`, from the usual and the largest size of the rewards so far.
+
+    Zeros say nothing about the size of rewards. After nothing but zeros, `limit` is infinite.
+    """
 
     def __init__(self) -> None:
         self.limit = inf
@@ -45,6 +48,7 @@ class RewardBounds:
         return wild
 
     def _add_to_opening(self, size: float) -> list[float]:
+        """Keep the first sizes in order, and drop the largest few if they lie beyond the limit that the rest give."""
         sizes = sorted([*self._opening, size])
         kept = max(len(sizes) - ENOUGH + 1, sizes.index(size) + 1)
         while kept < len(sizes) and sizes[kept] <= _limit(median_low(sizes[:kept]), sizes[kept - 1]):

@@ -1,14 +1,17 @@
-"""Keeps wild readings and rewards away from a learner, and counts them."""
+"""An outlier filter: it keeps wild readings and rewards away from a learner, and counts them."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from midstride.actors.perception.reading_bounds import ENOUGH, ReadingBounds
+from midstride.actors.saved_state import as_section, section
 from midstride.learners.reward_bounds import RewardBounds
+from midstride.learners.saved_steps import restore_steps, save_steps
 from midstride.runtime.arrays import Array, Arrays
 from midstride.runtime.experience import Transition
 
@@ -19,26 +22,30 @@ _MOST_HELD = 1000
 _SIMILAR = 30.0
 """Values within this factor of each other are evidence for each other."""
 _WINDOW_STEPS = 20_000
-_FAR, _FAR_WINDOW_STEPS = 1000.0, 250
-"""A value that is this many times beyond its bound must be far more frequent to be believed."""
+"""Evidence for a value must have come within this many steps."""
+_FAR = 1000.0
+_FAR_WINDOW_STEPS = 250
+"""A value that is _FAR times beyond its bound must recur within this shorter window to be believed."""
 _REPEAT_WEIGHT = 0.1
-"""Of a reading that equals an earlier one. Real readings vary, and an error code such as 65535 does not."""
+"""As evidence, a reading that equals an earlier one counts this much. Real readings vary, and error codes do not."""
 _REVIEW_STEPS = 50
+"""This long after the last step was held, the held steps are checked against the bounds again."""
 
 
-class Reading(NamedTuple):
+class WildReading(NamedTuple):
     sensor: int
     value: float
 
 
 @dataclass
-class _Held:
+class _HeldStep:
     number: int
     step: Transition | None
     """None for a reward that was learned from at first, and then taken back."""
-    readings: list[Reading]
+    readings: list[WildReading]
+    """Its readings that are counted as wild."""
     reward: float | None
-    """The size. These two hold only what is counted as wild."""
+    """The size of its reward, if that is counted as wild."""
 
 
 def _similar(one: float, other: float) -> bool:
@@ -50,14 +57,14 @@ def _nothing() -> None:
 
 
 class WildValueFilter:
-    """Stands before a learner, which calls `for step in screen.admit(step): learn(step)`.
+    """A learner calls it like this: `for sound in wild_filter.admit(step): learn(sound)`.
 
     A step with a value out of bounds is held back, and the next is marked as following a gap. If such values keep
     coming they are real: the bounds widen, the held steps are let through, and they no longer count as wild.
 
     The first values have nothing to be compared with, so they are let through. If later ones show them to be wild,
-    the screen calls `forget_rewards` or `forget_readings`, and the learner undoes what is now out of bounds.
-    Learners over features give no `sensors`, since tile coding has already clamped their readings.
+    the filter calls `forget_rewards` or `forget_readings`, and the learner undoes what is now out of bounds.
+    Learners over features give no `sensors`, since a wild reading only activates some outlying tiles.
     """
 
     def __init__(
@@ -70,7 +77,7 @@ class WildValueFilter:
         self._has_sensors = sensors > 0
         self._forget_rewards = forget_rewards
         self._forget_readings = forget_readings
-        self._held: deque[_Held] = deque(maxlen=_MOST_HELD)
+        self._held: deque[_HeldStep] = deque(maxlen=_MOST_HELD)
         self._number = 0
         self._last_admitted = 0
         self._review_at = 0
@@ -78,24 +85,27 @@ class WildValueFilter:
     def admit(self, step: Transition) -> Sequence[Transition]:
         """The steps to learn from now: nearly always just this one."""
         self._number += 1
-        # A step can show its own first state to be wild.
-        if not self._sound(step) or (self._add(step) and not self._sound(step)):
+        if not self._sound(step):
+            return self._hold(step)
+        retracted = self._add(step)
+        if retracted and not self._sound(step):  # the step has shown its own first state to be wild
             return self._hold(step)
         if self._number == self._review_at:
-            return [*self._release(), self._joined(step, self._number)]
-        return (self._joined(step, self._number),)
+            return [*self._release(), self._mark_gap(step, self._number)]
+        return (self._mark_gap(step, self._number),)
 
     def cut(self) -> None:
         """Mark the next step as following a gap."""
         self._last_admitted = -1
 
-    def new_wild_readings(self, state: Array, next_state: Array, follows: bool) -> list[Reading]:
+    def new_wild_readings(self, state: Array, next_state: Array, follows: bool) -> list[WildReading]:
         """The first wild sensor of each of a step's states, unless the step before had that reading too."""
-        before, after = self.readings.first_wild(state), self.readings.first_wild(next_state)
-        found = [Reading(before, float(state[before]))] if before >= 0 and not follows else []
+        before = self.readings.first_wild(state)
+        after = self.readings.first_wild(next_state)
+        found = [WildReading(before, float(state[before]))] if before >= 0 and not follows else []
         moved_into_history = 0 <= before < after and state[before] == next_state[after]
         if after >= 0 and not moved_into_history:
-            found.append(Reading(after, float(next_state[after])))
+            found.append(WildReading(after, float(next_state[after])))
         return found
 
     def gauges(self) -> dict[str, float]:
@@ -119,51 +129,75 @@ class WildValueFilter:
             self.readings.table[:] = saved["reading_bounds"]
         return True
 
+    def save_transient(self) -> Arrays:
+        """The held steps, which `save` leaves out."""
+        entries = [(held.number, held.step is not None, len(held.readings), held.reward or 0.0) for held in self._held]
+        saved = {
+            "numbers": np.array([self._number, self._last_admitted, self._review_at]),
+            "held": np.array(entries, float),
+            "readings": np.array([reading for held in self._held for reading in held.readings], float),
+        }
+        return saved | as_section("steps", save_steps([held.step for held in self._held if held.step is not None]))
+
+    def restore_transient(self, saved: Arrays) -> None:
+        self._number, self._last_admitted, self._review_at = saved["numbers"].tolist()
+        steps = iter(restore_steps(section("steps", saved)))
+        readings = (WildReading(int(sensor), value) for sensor, value in saved["readings"].tolist())
+        self._held.clear()
+        for number, has_step, reading_count, reward in saved["held"].tolist():
+            step = next(steps) if has_step else None
+            self._held.append(_HeldStep(int(number), step, list(islice(readings, int(reading_count))), reward or None))
+
     def _sound(self, step: Transition) -> bool:
-        return abs(step.reward) <= self.rewards.limit and (not self._has_sensors or self._readings_sound(step))
+        return abs(step.reward) <= self.rewards.limit and self._readings_sound(step)
 
     def _readings_sound(self, step: Transition) -> bool:
+        if not self._has_sensors:
+            return True
         return self.readings.first_wild(step.next_state) < 0 and self.readings.first_wild(step.state) < 0
 
     def _add(self, step: Transition) -> bool:
         """Widen the bounds by a step's values. Returns whether an earlier reading turned out to be wild."""
-        if step.reward and (sizes := self.rewards.add(abs(float(step.reward)))):
+        sizes = self.rewards.add(abs(float(step.reward))) if step.reward else None
+        if sizes:
             self.wild_rewards += len(sizes)
-            self._held.extend(_Held(self._number, None, [], size) for size in sizes)
+            self._held.extend(_HeldStep(self._number, None, [], size) for size in sizes)
             self._forget_rewards()
         if not self._has_sensors:
             return False
-        retracted = not step.follows and self.readings.add(step.state)
-        retracted |= self.readings.add(step.next_state)
+        retracted = False if step.follows else self.readings.add(step.state)
+        if self.readings.add(step.next_state):
+            retracted = True
         if retracted:
             self._forget_readings()
         return retracted
 
-    def _joined(self, step: Transition, number: int) -> Transition:
+    def _mark_gap(self, step: Transition, number: int) -> Transition:
         after_gap = number != self._last_admitted + 1
         self._last_admitted = number
         return step._replace(follows=False) if after_gap else step
 
     def _hold(self, step: Transition) -> list[Transition]:
-        held = _Held(self._number, step, [], None)
+        """Hold a step back. If its wild value has come often enough to be real, returns the steps that are released."""
+        held = _HeldStep(self._number, step, [], None)
         self._held.append(held)
         self._review_at = self._number + _REVIEW_STEPS  # by then, ordinary values may have widened the bounds
-        # A reward that comes with a wild reading may have been computed from it, so it is not a second fault.
-        if self._has_sensors and not self._readings_sound(step):
+        if abs(step.reward) > self.rewards.limit:
+            held.reward = abs(float(step.reward))
+            self.wild_rewards += 1
+        if not self._readings_sound(step):
             held.readings = self.new_wild_readings(step.state, step.next_state, step.follows)
             self.wild_readings += len(held.readings)
             if not held.readings or not self._reading_recurs(held.readings[-1]):
                 return []
             self.readings.confirm(step.next_state if self.readings.first_wild(step.next_state) >= 0 else step.state)
-        else:
-            held.reward = abs(float(step.reward))
-            self.wild_rewards += 1
-            if not self._reward_recurs(held.reward):
-                return []
+        elif held.reward is not None and self._reward_recurs(held.reward):
             self.rewards.confirm(held.reward)
+        else:
+            return []
         return self._release()
 
-    def _reading_recurs(self, reading: Reading) -> bool:
+    def _reading_recurs(self, reading: WildReading) -> bool:
         recent = self._recent(self.readings.excess(*reading))
         values = [other.value for held in recent for other in held.readings if _similar(other.value, reading.value)]
         distinct = len(set(values))
@@ -171,9 +205,12 @@ class WildValueFilter:
 
     def _reward_recurs(self, size: float) -> bool:
         recent = self._recent(size / self.rewards.limit)
-        return sum(held.reward is not None and _similar(held.reward, size) for held in recent) >= ENOUGH
+        similar = [held for held in recent if held.reward is not None and _similar(held.reward, size)]
+        # A reward that came with a wild reading may have been computed from it, so it is no evidence.
+        evidence = [held for held in similar if held.step is None or self._readings_sound(held.step)]
+        return len(evidence) >= ENOUGH
 
-    def _recent(self, excess: float) -> list[_Held]:
+    def _recent(self, excess: float) -> list[_HeldStep]:
         """The held steps that count as evidence for a value this many times beyond its bound."""
         since = self._number - (_FAR_WINDOW_STEPS if excess > _FAR else _WINDOW_STEPS)
         return [held for held in self._held if held.number > since]
@@ -181,7 +218,8 @@ class WildValueFilter:
     def _release(self) -> list[Transition]:
         """Stop counting the held values that are now within bounds, and let through the steps that have no others."""
         released = []
-        waiting, self._held = self._held, deque(maxlen=_MOST_HELD)
+        waiting = self._held
+        self._held = deque(maxlen=_MOST_HELD)
         for held in waiting:
             still_wild = [reading for reading in held.readings if self.readings.excess(*reading) > 1]
             self.wild_readings -= len(held.readings) - len(still_wild)
@@ -191,16 +229,7 @@ class WildValueFilter:
                 held.reward = None
             if held.step and self._sound(held.step):
                 self._add(held.step)
-                released.append(self._joined(held.step, held.number))
+                released.append(self._mark_gap(held.step, held.number))
             elif held.step or held.reward:
                 self._held.append(held)
         return released
-
-
-class _NoFilter(WildValueFilter):
-    def admit(self, step: Transition) -> Sequence[Transition]:
-        return (step,)
-
-
-UNSCREENED: WildValueFilter = _NoFilter(_nothing)
-"""The class default of a learner's screen. Keyframes up to version 0.2 have none, and must replay as they ran."""

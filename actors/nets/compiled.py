@@ -1,28 +1,34 @@
-"""How the network's kernels, and the kernels that call them, are compiled and cached."""
+"""Decorators that compile numeric functions with numba, and cache them on disk."""
 
 import sys
 import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
 from llvmlite.binding import Linkage
+from numba.core.base import BaseContext
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.dispatcher import Dispatcher
+from numba.core.typing import Context
 from numba.extending import register_jitable
 
 from midstride.runtime.errors import BadInput
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning, so that divergence shows.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER: set[int] = set()
+"""The ids of the functions that `inner` has decorated."""
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """Makes the callees that were linked into a kernel private to it."""
+
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.name.startswith("_ZN") and function.linkage == Linkage.linkonce_odr:
@@ -37,7 +43,7 @@ class _SelfContained(Compiler):  # type: ignore[misc]
     would then give other weights in a process that has just compiled than in one that loads from the cache.
     """
 
-    def __init__(self, typing: Any, target: Any, _: None, *rest: Any) -> None:
+    def __init__(self, typing: Context, target: BaseContext, _: None, *rest: object) -> None:
         library = _Library(target.codegen(), "kernel")
         library.enable_object_caching()
         super().__init__(typing, target, library, *rest)
@@ -64,16 +70,16 @@ def kernel(function: Function) -> Function:
 
 
 def unchecked(compiled: Function) -> Function:
-    """A kernel for Python to call with the same types every time, which are then worked out only once.
+    """Wrap a kernel that Python always calls with the same types, so that numba works them out only once.
 
     That saves 0.1 µs for each array in a tuple. Other types would be misread, so pass no array that a user made.
     """
-    entry: Any = None
+    entry: Callable[..., object] | None = None
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: object) -> object:
         nonlocal entry
         if entry is None:
-            entry = cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
+            entry = cast(Dispatcher, compiled).compile(tuple(map(numba.typeof, arguments)))
         return entry(*arguments)
 
     return cast(Function, call)
@@ -87,8 +93,10 @@ def inner(function: Function) -> Function:
 
 @cache
 def _stamp(module: str) -> int:
+    """A checksum of a module's source, and of the modules that it imports compiled functions from."""
     names = vars(sys.modules[module])
-    used = {it.__module__ for it in names.values() if id(it) in _INNER or type(it).__module__.startswith("numba.")}
+    compiled = [value for value in names.values() if id(value) in _INNER or type(value).__module__.startswith("numba.")]
+    used = {function.__module__ for function in compiled}
     ours = sorted(name for name in used - {module} if name.startswith("midstride."))
     source = Path(names["__file__"]).read_bytes() + Path(__file__).read_bytes()
     return zlib.crc32(source + repr([_stamp(name) for name in ours]).encode())

@@ -1,4 +1,4 @@
-"""States in any units, brought to zero mean and unit variance.
+"""Normalises states in any units to zero mean and unit variance.
 
 The learner keeps `Statistics`, and publishes its `normaliser` among the weights. Both sides apply it by `normalise`.
 """
@@ -33,8 +33,10 @@ class Statistics:
 
 @kernel
 def _add(moments: Array, normaliser: Array, state: Array) -> None:
+    """Welford's (1962) running mean and variance. `moments` and `normaliser` are [3, state size]."""
     for i in range(moments.shape[1]):
-        count, step = moments[0, i] + 1, state[i] - moments[1, i]
+        count = moments[0, i] + 1
+        step = state[i] - moments[1, i]
         mean = moments[1, i] + step / count
         moments[0, i], moments[1, i] = count, mean
         moments[2, i] += step * (state[i] - mean)
@@ -46,6 +48,12 @@ def _add(moments: Array, normaliser: Array, state: Array) -> None:
 
 @inner
 def normalise(normaliser: Array, state: Pointer, into: Pointer) -> None:
+    """Write the normalised and clipped state to `into`. NaN stays NaN."""
     for i in range(normaliser.shape[1]):
-        value, limit = (state[i] - normaliser[0, i]) * normaliser[1, i], normaliser[2, i]
-        into[i] = limit if value > limit else -limit if value < -limit else value
+        value = (state[i] - normaliser[0, i]) * normaliser[1, i]
+        limit = normaliser[2, i]
+        if value > limit:
+            value = limit
+        elif value < -limit:
+            value = -limit
+        into[i] = value

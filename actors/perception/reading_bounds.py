@@ -1,4 +1,8 @@
-"""The bounds beyond which a reading is wild, learned for each sensor from the range that it has shown."""
+"""Outlier bounds for sensor readings, learned for each sensor from the range that it has shown.
+
+A reading beyond its bounds is called wild. A sensor's first few distinct values, its "opening", are kept one by one,
+so that a wild one among them can be retracted once later values show it up.
+"""
 
 import numpy as np
 
@@ -15,7 +19,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 _LEAST, _MOST, _LOW, _HIGH, _DISTINCT, _RETRACTED, _VALUES = range(7)
 _COUNTS = _VALUES + _OPENING
-"""A sensor's row: its bounds, the range seen, whether it ever took a value back, and its first values with counts."""
+"""The columns of a sensor's row: its two bounds, the two ends of the range seen, the number of distinct values in its
+opening, whether it ever retracted one, those values in order, and how often each came."""
 
 
 @inner
@@ -28,7 +33,10 @@ def margin(width: float) -> float:
 
 
 def sound_rows(readings: Array) -> Array:
-    """Which of many readings, [count, sensors], are not wild in any sensor."""
+    """Which of many readings, [count, sensors], are not wild in any sensor.
+
+    Each sensor's range starts without its few most extreme values, and grows until no value lies within its margin.
+    """
     sound = np.ones(len(readings), bool)
     doubtful = min(ENOUGH - 1, len(readings) // 4)
     for values in readings.T:
@@ -44,6 +52,8 @@ def sound_rows(readings: Array) -> Array:
 
 
 class ReadingBounds:
+    """The bounds of each sensor, `least` and `most`. A state is [sensors]. All that is learned is in `table`."""
+
     def __init__(self, sensors: int) -> None:
         self.table = np.zeros((sensors, _COUNTS + _OPENING), np.float32)
         self.least, self.most = self.table[:, _LEAST], self.table[:, _MOST]
@@ -105,6 +115,7 @@ def _add(table: Array, state: Array) -> bool:
 
 @inner
 def _room(width: float, settled: bool) -> float:
+    """How far the bounds lie outside a range of this width. Until the opening is over, they are wider."""
     if settled:
         return margin(width)
     return max(100 * width, 1e4) if width else _LARGEST_JUMP
@@ -120,7 +131,8 @@ def _set_range(row: Array, low: np.float32, high: np.float32) -> None:
 @inner
 def _add_to_opening(row: Array, value: np.float32) -> bool:
     """Keep the values in order, and take out any few that lie far from the rest. Returns whether there were such."""
-    distinct, place = int(row[_DISTINCT]), 0
+    distinct = int(row[_DISTINCT])
+    place = 0
     while place < distinct and row[_VALUES + place] < value:
         place += 1
     if place < distinct and row[_VALUES + place] == value:
@@ -134,7 +146,8 @@ def _add_to_opening(row: Array, value: np.float32) -> bool:
         distinct += 1
     common = 0
     for i in range(distinct):
-        common += row[_COUNTS + i] >= ENOUGH
+        if row[_COUNTS + i] >= ENOUGH:
+            common += 1
     settled = distinct == _OPENING or common > 1  # a switch has only two values to show
     first, last = _sound_span(row, distinct, settled)
     for i in range(first, last + 1):
@@ -153,11 +166,13 @@ def _sound_span(row: Array, distinct: int, settled: bool) -> tuple[int, int]:
     total = 0.0
     for i in range(distinct):
         total += row[_COUNTS + i]
-    first, below = 0, row[_COUNTS]
+    first = 0
+    below = row[_COUNTS]
     while 2 * below < total:
         first += 1
         below += row[_COUNTS + first]
-    last, inside = first, row[_COUNTS + first]
+    last = first
+    inside = row[_COUNTS + first]
     while last - first + 1 < distinct:
         low, high = np.float64(row[_VALUES + first]), np.float64(row[_VALUES + last])
         gap_below = low - row[_VALUES + first - 1] if first else np.inf

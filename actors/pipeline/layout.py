@@ -1,4 +1,4 @@
-"""A network whose layers run apart: its shape, its timing, and each stage's share of the weights.
+"""A pipelined network (Anokhin et al. 2025): its shape, its timing, and each stage's share of the weights.
 
     state ─→ stage-1 ─→ stage-2 ─→ stage-3 ─→ actor ─→ command
       └─────────────────────┴──────────┘ with `skip`
@@ -24,8 +24,13 @@ def stage_name(number: int) -> str:
 
 @dataclass(frozen=True)
 class Pipeline:
+    """Each layer is a stage, and may run on a worker of its own. Stages are numbered from 1."""
+
     variant: Variant
+    """A "sequential" one finishes one reading before it starts the next. In "parallel", all layers work at once, each
+    on a different reading. In "skip", each also reads the newest state."""
     layout: Array
+    """The network's, from `mlp`."""
     network: str
     """The name of its parameters among the weights."""
     period_ns: Nanos
@@ -47,7 +52,7 @@ class Pipeline:
     def stride(self) -> int:
         """Periods from one decision to the next."""
         layers = self.depth if self.variant == "sequential" else self.largest_group
-        return max(1, -(-layers * self.layer_ns // self.period_ns))
+        return max(1, (layers * self.layer_ns + self.period_ns - 1) // self.period_ns)
 
     @property
     def needed_ns(self) -> Nanos:
@@ -60,11 +65,10 @@ class Pipeline:
         return self.variant == "sequential" and not self.layer_ns
 
     def reads_state(self, number: int) -> bool:
-        """Stages are numbered from 1."""
         return number == 1 or self.variant == "skip"
 
     def first_tick_ns(self, tick_ns: Nanos, duration_ns: Nanos) -> Nanos:
-        """No earlier than this is the last tick before `tick_ns + duration_ns`. A tick may be half a period off."""
+        """The earliest time of the last tick up to `tick_ns + duration_ns`. A tick may be half a period early."""
         return tick_ns + duration_ns // self.period_ns * self.period_ns - self.period_ns // 2
 
     def share(self, weights: Weights, number: int) -> Weights:

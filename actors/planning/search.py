@@ -1,10 +1,13 @@
-"""The tree search: PUCT over a model, with a network's priors and values, in preallocated arrays.
+"""Monte Carlo tree search with a network's priors and values, in preallocated arrays.
 
-`plant` sets the root, `grow` adds a node for each simulation, and `conclude` reads off the answer. All three take the
-fields of a `Tree`. The root is node 0, and a parent always comes before its children.
+The selection rule is AlphaZero's PUCT (Silver et al. 2018). Action values are normalised by their range in the tree,
+as in MuZero (Schrittwieser et al. 2020), so that rewards may have any units.
+
+`set_root` begins a decision, `simulate` adds a vertex for each simulation, and `root_action` gives the answer. The
+first two take all the fields of a `Tree`. The root is vertex 0, and a parent always comes before its children.
 
 A subtree that has been explored to all its ends is *solved*: its value is exact, and simulations go elsewhere. So a
-tree of n nodes is solved by n simulations, and the answer is then that of exhaustive search.
+tree of n vertices is solved by n simulations, and the answer is then that of exhaustive search.
 """
 
 import math
@@ -13,93 +16,135 @@ from typing import NamedTuple
 import numpy as np
 
 from midstride.actors.nets.compiled import inner, kernel
-from midstride.actors.nets.network import forward, new_tape
+from midstride.actors.nets.network import forward, new_activations
 from midstride.actors.nets.simd import at
 from midstride.actors.perception.normaliser import normalise
 from midstride.actors.planning.model import Model, advance
-from midstride.runtime.arrays import Array
+from midstride.runtime.arrays import Array, Arrays
 
-NODE = np.dtype(
+VERTEX = np.dtype(
     [
-        ("value", np.float64),  # the mean of the network's value and of the returns backed up; exact if solved
-        ("reward", np.float64),  # on the way in
+        ("value", np.float64),  # the mean of the network's value and the returns backed up; exact if solved
+        ("reward", np.float64),  # on the edge from its parent
         ("count", np.int32),  # of the terms in that mean
         ("parent", np.int32),
-        ("unsolved", np.int32),  # actions; 0 also at the end of an episode
-        ("moved", np.int32),  # where `plant` put it, or -1
+        ("unsolved", np.int32),  # how many of its actions are unsolved; 0 for a terminal state
+        ("moved", np.int32),  # where `set_root` put it, or -1
     ]
 )
 EDGE = np.dtype(
     [("q", np.float64), ("prior", np.float32), ("visits", np.int32), ("child", np.int32), ("solved", np.int32)]
 )
-HEAD = np.dtype(
+HEADER = np.dtype(
     [
         ("model", np.int64),  # the address of its function
         ("repeat", np.int64),  # periods for which an action is kept, and so the length of an edge
         ("discount", np.float64),  # of one period
         ("least", np.int64),  # simulations for each decision; if these two differ, the budget is adaptive
         ("most", np.int64),
-        ("size", np.int64),  # nodes in use
-        ("done", np.int64),  # simulations since `plant`
+        ("size", np.int64),  # vertices in use
+        ("done", np.int64),  # simulations since `set_root`
         ("low", np.float64),  # the range of Q, by which it is normalised
         ("high", np.float64),
-        ("guess", np.float64),  # the network's value of the root
+        ("network_value", np.float64),  # the network's value of the root
     ]
 )
-UNIT, BASELINE, EXPLORATION, REWARD, FAMILIARITY, LOST = range(6)
-"""In the weights' "scales". A value is BASELINE + UNIT × the last output, less FAMILIARITY for the most ordinary of
-states. EXPLORATION is PUCT's c, and REWARD the size of a typical one. LOST is 1 while nothing tells actions apart."""
+
+# The places in the weight "scales". A state's value is BASELINE + UNIT × the network's last output.
+UNIT = 0
+BASELINE = 1
+EXPLORATION = 2
+"""PUCT's c."""
+REWARD = 3
+"""The size of a typical reward."""
+FAMILIARITY = 4
+"""Taken off the value of the most ordinary of states. Unusual states lose less."""
+UNINFORMED = 5
+"""1 while every reward has been 0, so that nothing tells actions apart."""
+SCALES = 6
+
 FAILED = -1
 """Returned when the model failed. `Model.trouble` says why."""
 DEEPEST = 100
 """Edges below the root. It bounds the time of one simulation."""
 
+_CHANGING_HEADER_FIELDS = ("size", "done", "low", "high", "network_value")
 _UNIFORM = 0.1  # share of each prior, so that no action is ruled out for good
-_MATCH = 1e-3  # of a deviation: a state this near to the one foreseen keeps its subtree
-_JUDGE_EVERY = 8
+_MATCH = 1e-3  # in standard deviations: a state this near to the one predicted keeps its subtree
+_JUDGE_EVERY = 8  # simulations between two checks of an adaptive budget
 
 
 class Tree(NamedTuple):
-    head: Array
-    """One HEAD."""
-    nodes: Array
+    """A search tree and its scratch space. Only the first `header["size"]` vertices are in use."""
+
+    header: Array
+    """One HEADER."""
+    vertices: Array
+    """[capacity] of VERTEX."""
     edges: Array
-    """[nodes, actions]."""
+    """[capacity, actions] of EDGE. A `child` of 0 means that the action has not been tried."""
     states: Array
-    """[nodes, state size]."""
+    """[capacity, state size]."""
     path: Array
-    """[DEEPEST, 3]: a node, the action that PUCT chose, and the action that was followed."""
+    """[DEEPEST, 3]: a vertex, the action that PUCT chose, and the action that was followed."""
     exchange: Array
-    """The model's."""
+    """The array through which the model is called."""
     layout: Array
     """The network's. Its outputs are a logit for each action, and then the value."""
-    tape: Array
+    activations: Array
 
 
-def node_bytes(state_size: int, actions: int) -> int:
-    return NODE.itemsize + actions * EDGE.itemsize + 8 * state_size
+def vertex_bytes(state_size: int, actions: int) -> int:
+    return VERTEX.itemsize + actions * EDGE.itemsize + 8 * state_size
 
 
 def new_tree(model: Model, layout: Array, capacity: int, discount: float, repeat: int, least: int, most: int) -> Tree:
-    """`capacity` is in nodes, and more than `most`. The model must outlive the tree."""
-    head = np.array([(model.address, repeat, discount, least, most, 0, 0, 0, 0, 0)], HEAD)
-    edges, states = np.zeros((capacity, layout["outputs"][-1] - 1), EDGE), np.zeros((capacity, layout["inputs"][0]))
+    """`capacity` is in vertices, and more than `most`. The model must outlive the tree."""
+    header = np.array([(model.address, repeat, discount, least, most, 0, 0, 0, 0, 0)], HEADER)
+    edges = np.zeros((capacity, layout["outputs"][-1] - 1), EDGE)
+    states = np.zeros((capacity, layout["inputs"][0]))
     path = np.zeros((DEEPEST, 3), np.int64)
-    return Tree(head, np.zeros(capacity, NODE), edges, states, path, model.exchange, layout, new_tape(layout, 1))
+    return Tree(
+        header, np.zeros(capacity, VERTEX), edges, states, path, model.exchange, layout, new_activations(layout, 1)
+    )
+
+
+def save_tree(tree: Tree) -> Arrays:
+    """The part of the tree that is in use, as plain arrays."""
+    size = int(tree.header[0]["size"])
+    saved = {"states": tree.states[:size]}
+    saved |= {f"header.{field}": tree.header[field] for field in _CHANGING_HEADER_FIELDS}
+    saved |= {f"vertices.{field}": tree.vertices[field][:size] for field in VERTEX.names or ()}
+    saved |= {f"edges.{field}": tree.edges[field][:size] for field in EDGE.names or ()}
+    return saved
+
+
+def restore_tree(tree: Tree, saved: Arrays) -> None:
+    """Fill a tree of the same settings with what `save_tree` returned."""
+    tree.header["size"] = len(saved["states"])
+    for name, view in save_tree(tree).items():
+        view[...] = saved[name]
 
 
 @kernel
-def plant(
-    head: Array, nodes: Array, edges: Array, states: Array, path: Array, exchange: Array, layout: Array, tape: Array,
+def set_root(
+    header: Array, vertices: Array, edges: Array, states: Array, path: Array, exchange: Array,
+    layout: Array, activations: Array,
     parameters: Array, normaliser: Array, scales: Array, state: Array, pending: Array, last: int,
 ) -> int:  # fmt: skip
     """Root the tree at the state that `state` becomes after a period of each `pending` action. Returns 0 or FAILED.
 
-    If the old root's action `last` leads there, its subtree is kept. Give -1 to keep nothing.
+    Args:
+        parameters, normaliser, scales: the weights "network", "normaliser" and "scales".
+        state: [state size], unnormalised.
+        pending: [periods], the actions that will be in force before this decision's own takes effect.
+        last: the action chosen at the old root. If it leads to the new root, its subtree is kept. -1 keeps nothing.
     """
-    tree, width = head[0], states.shape[1]
+    tree = header[0]
+    width = states.shape[1]
     kept = edges[0, last]["child"] if last >= 0 and tree["size"] else 0
-    tree["done"], tree["low"], tree["high"] = 0, np.inf, -np.inf
+    tree["done"] = 0
+    tree["low"], tree["high"] = np.inf, -np.inf
     for i in range(width):
         states[0, i] = state[i]
     for action in pending:
@@ -110,18 +155,15 @@ def plant(
             break
         for i in range(width):
             states[0, i] = exchange[width + 1 + i]
-    for i in range(width if kept else 0):
-        error = abs(states[kept, i] - states[0, i])
-        if error * normaliser[1, i] > _MATCH or (error and not normaliser[1, i]):
-            kept = 0
-            break
-    size = _keep(nodes, edges, states, tree["size"], kept) if kept and nodes[kept]["count"] > 1 else 0
-    if not size or size + tree["most"] > len(nodes):
+    size = 0
+    if kept and vertices[kept]["count"] > 1 and _matches_root(states, kept, normaliser):
+        size = _keep_subtree(vertices, edges, states, tree["size"], kept)
+    if not size or size + tree["most"] > len(vertices):
         size = 0
-        _clear(nodes, edges, 0)
-    tree["guess"] = _evaluate(edges, states, 0, layout, tape, parameters, normaliser, scales)
+        _clear_vertex(vertices, edges, 0)
+    tree["network_value"] = _evaluate(edges, states, 0, layout, activations, parameters, normaliser, scales)
     if not size:
-        nodes[0]["value"] = tree["guess"]
+        vertices[0]["value"] = tree["network_value"]
     tree["size"] = max(size, 1)
     for action in range(edges.shape[1]):
         if edges[0, action]["child"]:
@@ -131,59 +173,69 @@ def plant(
 
 
 @kernel
-def grow(
-    head: Array, nodes: Array, edges: Array, states: Array, path: Array, exchange: Array, layout: Array, tape: Array,
+def simulate(
+    header: Array, vertices: Array, edges: Array, states: Array, path: Array, exchange: Array,
+    layout: Array, activations: Array,
     parameters: Array, normaliser: Array, scales: Array, count: int,
 ) -> int:  # fmt: skip
     """Simulate `count` times, or fewer if the search is over. Returns how many, or FAILED.
 
     The result does not depend on how the simulations are split between calls.
     """
-    tree, width = head[0], states.shape[1]
+    tree = header[0]
+    width = states.shape[1]
     discount = tree["discount"] ** tree["repeat"]
     for made in range(count):
         done = tree["done"]
-        if done >= tree["most"] or not nodes[0]["unsolved"]:
+        if done >= tree["most"] or not vertices[0]["unsolved"]:
             return made
-        if done >= tree["least"] and done % _JUDGE_EVERY == 0 and _settled(head, nodes, edges, scales):
+        if done >= tree["least"] and done % _JUDGE_EVERY == 0 and _budget_is_spent(header, vertices, edges, scales):
             return made
-        depth, leaf = _descend(head, nodes, edges, path, scales[EXPLORATION])
+        depth, leaf = _descend(header, vertices, edges, path, scales[EXPLORATION])
         if not leaf:
-            leaf, parent, action = tree["size"], path[depth - 1, 0], path[depth - 1, 2]
-            _clear(nodes, edges, leaf)
-            node, source, weight = nodes[leaf], parent, 1.0
+            leaf = tree["size"]
+            parent, action = path[depth - 1, 0], path[depth - 1, 2]
+            _clear_vertex(vertices, edges, leaf)
+            vertex = vertices[leaf]
+            source = parent
+            weight = 1.0
             for _ in range(tree["repeat"]):
                 if not advance(tree["model"], exchange, states[source], action):
                     tree["size"] = 0
                     return FAILED
                 for i in range(width):
                     states[leaf, i] = exchange[width + 1 + i]
-                node["reward"] += weight * exchange[2 * width + 1]
-                source, weight = leaf, weight * tree["discount"]
+                vertex["reward"] += weight * exchange[2 * width + 1]
+                source = leaf
+                weight = weight * tree["discount"]
                 if exchange[2 * width + 2]:
-                    node["unsolved"] = 0
+                    vertex["unsolved"] = 0
                     break
-            if node["unsolved"]:
-                node["value"] = _evaluate(edges, states, leaf, layout, tape, parameters, normaliser, scales)
-            node["parent"], edges[parent, action]["child"] = parent, leaf
+            if vertex["unsolved"]:
+                vertex["value"] = _evaluate(edges, states, leaf, layout, activations, parameters, normaliser, scales)
+            vertex["parent"] = parent
+            edges[parent, action]["child"] = leaf
             tree["size"] += 1
-        _back_up(head, nodes, edges, path, depth, nodes[leaf]["value"], discount)
+        _back_up(header, vertices, edges, path, depth, vertices[leaf]["value"], discount)
         tree["done"] += 1
     return count
 
 
 @kernel
-def conclude(nodes: Array, edges: Array, uniform: float, targets: Array) -> int:
-    """Fill `targets` with each action's share of the visits, and then the root's value. Returns the action.
+def root_action(vertices: Array, edges: Array, uniform: float, targets: Array) -> int:
+    """Choose the root's action, and fill `targets`, [actions + 1], with the shares of the visits and the root's value.
 
-    It is drawn by its share, given a `uniform` in [0, 1), or has the largest, given -1. A solved action that turned
-    out worse than another gets no share, however often it was visited. With no visits, the shares are the policy's.
+    With a `uniform` in [0, 1), the action is drawn by its share. With -1, it is the one with the largest. A solved
+    action that turned out worse than another gets no share. With no visits, the shares are the network's priors.
     """
-    actions, top = edges.shape[1], -np.inf
+    actions = edges.shape[1]
+    top = -np.inf
     for action in range(actions):
         if edges[0, action]["child"]:
             top = max(top, edges[0, action]["q"])
-    total, returns, best = 0.0, 0.0, 0
+    total = 0.0
+    returns = 0.0
+    best = 0
     for action in range(actions):
         edge = edges[0, action]
         if top == -np.inf:
@@ -199,7 +251,9 @@ def conclude(nodes: Array, edges: Array, uniform: float, targets: Array) -> int:
     for action in range(actions):
         targets[action] /= total
     targets[actions] = returns / total
-    for action in range(actions if uniform >= 0 else 0):
+    if uniform < 0:
+        return best
+    for action in range(actions):
         uniform -= targets[action]
         if uniform < 0:
             return action
@@ -207,24 +261,42 @@ def conclude(nodes: Array, edges: Array, uniform: float, targets: Array) -> int:
 
 
 @inner
-def _clear(nodes: Array, edges: Array, index: int) -> None:
-    node = nodes[index]
-    node["value"], node["reward"], node["count"], node["unsolved"] = 0.0, 0.0, 1, edges.shape[1]
+def _matches_root(states: Array, index: int, normaliser: Array) -> bool:
+    """Whether a vertex's state is the root's, within _MATCH. A sensor that has never varied must match exactly."""
+    for i in range(states.shape[1]):
+        error = abs(states[index, i] - states[0, i])
+        if error * normaliser[1, i] > _MATCH or (error and not normaliser[1, i]):
+            return False
+    return True
+
+
+@inner
+def _clear_vertex(vertices: Array, edges: Array, index: int) -> None:
+    vertex = vertices[index]
+    vertex["value"] = 0.0
+    vertex["reward"] = 0.0
+    vertex["count"] = 1
+    vertex["unsolved"] = edges.shape[1]
     for action in range(edges.shape[1]):
         edge = edges[index, action]
-        edge["q"], edge["visits"], edge["child"], edge["solved"] = 0.0, 0, 0, 0
+        edge["q"] = 0.0
+        edge["visits"] = 0
+        edge["child"] = 0
+        edge["solved"] = 0
 
 
 @inner
 def _evaluate(
-    edges: Array, states: Array, index: int, layout: Array, tape: Array,
+    edges: Array, states: Array, index: int, layout: Array, activations: Array,
     parameters: Array, normaliser: Array, scales: Array,
 ) -> float:  # fmt: skip
-    """Set a node's priors, and return its value."""
-    normalise(normaliser, states[index], at(tape, 0))
-    forward(layout, parameters, tape)
-    outputs, actions = at(tape, layout[-1]["writes"]), edges.shape[1]
-    largest, total = outputs[0], 0.0
+    """Set a vertex's priors, and return its value."""
+    normalise(normaliser, states[index], at(activations, 0))
+    forward(layout, parameters, activations)
+    outputs = at(activations, layout[-1]["writes"])
+    actions = edges.shape[1]
+    largest = outputs[0]
+    total = 0.0
     for action in range(1, actions):
         largest = max(largest, outputs[action])
     for action in range(actions):
@@ -236,23 +308,25 @@ def _evaluate(
     if scales[FAMILIARITY]:
         spread = 0.0
         for i in range(states.shape[1]):
-            spread += tape[0, i] * tape[0, i]
+            spread += activations[0, i] * activations[0, i]
         value -= scales[FAMILIARITY] / (1 + spread / (4 * states.shape[1]))
     return value
 
 
 @inner
-def _descend(head: Array, nodes: Array, edges: Array, path: Array, exploration: float) -> tuple[int, int]:
-    """Fill the path. Returns its length, and the node at its end, or 0 where there is none yet."""
+def _descend(header: Array, vertices: Array, edges: Array, path: Array, exploration: float) -> tuple[int, int]:
+    """Follow PUCT down from the root, and fill `path`. Returns its length, and its last vertex, or 0 for a new one."""
     # Stretching the bonus by Q's range is the same as normalising Q.
-    stretch, index = exploration * max(head[0]["high"] - head[0]["low"], 1e-30), 0
+    stretch = exploration * max(header[0]["high"] - header[0]["low"], 1e-30)
+    index = 0
     for depth in range(DEEPEST):
-        node = nodes[index]
-        bonus = stretch * math.sqrt(node["count"])
-        chosen, followed, top, top_unsolved = -1, -1, -np.inf, -np.inf
+        vertex = vertices[index]
+        bonus = stretch * math.sqrt(vertex["count"])
+        chosen, top = -1, -np.inf  # PUCT's choice, and its score
+        followed, top_unsolved = -1, -np.inf  # the best of the unsolved actions, which gets the simulation
         for action in range(edges.shape[1]):
             edge = edges[index, action]
-            advantage = edge["q"] - node["value"] if edge["child"] else 0.0
+            advantage = edge["q"] - vertex["value"] if edge["child"] else 0.0
             score = advantage + bonus * edge["prior"] / (1 + edge["visits"])
             if chosen < 0 or score > top:
                 chosen, top = action, score
@@ -266,69 +340,80 @@ def _descend(head: Array, nodes: Array, edges: Array, path: Array, exploration: 
 
 
 @inner
-def _back_up(head: Array, nodes: Array, edges: Array, path: Array, depth: int, value: float, discount: float) -> None:
-    low, high = head[0]["low"], head[0]["high"]
+def _back_up(
+    header: Array, vertices: Array, edges: Array, path: Array, depth: int, value: float, discount: float
+) -> None:
+    """Carry a leaf's `value` up the first `depth` steps of `path`, and mark what is now solved."""
+    low, high = header[0]["low"], header[0]["high"]
     for step in range(depth - 1, -1, -1):
         index, chosen, followed = path[step, 0], path[step, 1], path[step, 2]
-        node, edge = nodes[index], edges[index, followed]
-        child = nodes[edge["child"]]
+        vertex = vertices[index]
+        edge = edges[index, followed]
+        child = vertices[edge["child"]]
         edge["q"] = q = child["reward"] + discount * child["value"]
         low, high = min(low, q), max(high, q)
         # Where PUCT chose a solved action, that gets the visit, and its sibling only got the simulation.
         value = child["reward"] + discount * value if chosen == followed else edges[index, chosen]["q"]
         edges[index, chosen]["visits"] += 1
-        node["count"] += 1
-        node["value"] += (value - node["value"]) / node["count"]
+        vertex["count"] += 1
+        vertex["value"] += (value - vertex["value"]) / vertex["count"]
         if not child["unsolved"]:
             edge["solved"] = 1
-            node["unsolved"] -= 1
-            if not node["unsolved"]:
+            vertex["unsolved"] -= 1
+            if not vertex["unsolved"]:
                 for action in range(edges.shape[1]):
                     q = max(q, edges[index, action]["q"])
-                node["value"] = value = q
-    head[0]["low"], head[0]["high"] = low, high
+                vertex["value"] = value = q
+    header[0]["low"], header[0]["high"] = low, high
 
 
 @inner
-def _settled(head: Array, nodes: Array, edges: Array, scales: Array) -> bool:
+def _budget_is_spent(header: Array, vertices: Array, edges: Array, scales: Array) -> bool:
     """The adaptive budget: whether the leading action can no longer be caught within what this decision deserves.
 
-    It deserves from `least` to `most` simulations, on a log scale, by a doubt between 0 and 1.
+    A decision deserves from `least` to `most` simulations, on a log scale, by a doubt between 0 and 1. Doubt is high
+    where the search contradicts the network's priors or value, and where the two leading actions are close.
     """
-    tree, total = head[0], nodes[0]["count"] - 1
-    first, second, surprise = 0, 0, 0.0
+    tree = header[0]
+    total = vertices[0]["count"] - 1
+    first, second = 0, 0  # the visits of the two leading actions
+    surprise = 0.0
     for action in range(edges.shape[1]):
         visits = edges[0, action]["visits"]
         first, second = max(first, visits), max(second, min(first, visits))
         surprise += max(visits / total - edges[0, action]["prior"], 0.0)
-    error = abs(nodes[0]["value"] - tree["guess"])
-    wrong, close = max(surprise, error / (error + scales[REWARD])), second / first
+    error = abs(vertices[0]["value"] - tree["network_value"])
+    wrong = max(surprise, error / (error + scales[REWARD]))
+    close = second / first
     doubt = 1 - (1 - wrong) * (1 - close / 2)
     deserved = tree["least"] * (tree["most"] / tree["least"]) ** doubt
     return bool(first - second > deserved - tree["done"])
 
 
 @inner
-def _keep(nodes: Array, edges: Array, states: Array, size: int, root: int) -> int:
+def _keep_subtree(vertices: Array, edges: Array, states: Array, size: int, root: int) -> int:
     """Move a subtree to the front, and return its size. The root's state is left as it is."""
-    kept, nodes[root]["moved"] = 1, 0
+    kept = 1
+    vertices[root]["moved"] = 0
     for index in range(root + 1, size):
-        parent = nodes[index]["parent"]
-        if parent >= root and nodes[parent]["moved"] >= 0:
-            nodes[index]["moved"], nodes[index]["parent"] = kept, nodes[parent]["moved"]
+        parent = vertices[index]["parent"]
+        if parent >= root and vertices[parent]["moved"] >= 0:
+            vertices[index]["moved"] = kept
+            vertices[index]["parent"] = vertices[parent]["moved"]
             kept += 1
         else:
-            nodes[index]["moved"] = -1
+            vertices[index]["moved"] = -1
     for index in range(root, size):
-        place = nodes[index]["moved"]
+        place = vertices[index]["moved"]
         if place < 0:
             continue
-        nodes[place] = nodes[index]
+        vertices[place] = vertices[index]
         for action in range(edges.shape[1]):
             edges[place, action] = edges[index, action]
             edge = edges[place, action]
             if edge["child"]:
-                edge["child"] = nodes[edge["child"]]["moved"]
-        for i in range(states.shape[1] if place else 0):
-            states[place, i] = states[index, i]
+                edge["child"] = vertices[edge["child"]]["moved"]
+        if place:
+            for i in range(states.shape[1]):
+                states[place, i] = states[index, i]
     return kept

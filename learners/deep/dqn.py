@@ -1,4 +1,4 @@
-"""Double DQN with n-step targets and a trailing target network."""
+"""DQN (Mnih et al. 2015), with Double DQN's targets (van Hasselt, Guez and Silver 2016) over n steps."""
 
 import math
 
@@ -9,25 +9,38 @@ from midstride.actors.dqn import argmax
 from midstride.actors.nets.compiled import kernel, unchecked
 from midstride.actors.nets.network import PARAMETERS, backward, forward, forward_s, initialise, size
 from midstride.actors.nets.simd import at
-from midstride.learners.deep.off_policy import Memory
-from midstride.learners.deep.optimiser import TrainableNetwork, adam, lasting, trail, trainee
+from midstride.learners.deep.memory import ReplayMemory
+from midstride.learners.deep.optimiser import TrainableNetwork, adam, checkpoint_arrays, polyak_update, trainable
 from midstride.learners.deep.replay import Batch, feed
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Transition
 
 
 class Dqn:
-    """A `Rule`. ε starts at 1, and its excess over `epsilon` falls by a factor of e every `epsilon_steps` steps."""
+    """An `UpdateRule` for discrete actions.
+
+    Args:
+        layout: the network's, from `mlp`, with one output for each action.
+        rng: draws the first parameters.
+        batch: windows in each update.
+        n_step: the most steps in a window.
+        step_size: Adam's.
+        target_rate: the share of the way that the target network moves in each update.
+        epsilon, epsilon_steps: ε starts at 1. Its excess over `epsilon` falls by a factor of e in that many steps.
+    """
 
     def __init__(
-        self, memory: Memory, layout: Array, rng: Generator, *,
+        self, memory: ReplayMemory, layout: Array, rng: Generator, *,
         batch: int, n_step: int, step_size: float, target_rate: float, epsilon: float, epsilon_steps: int,
     ) -> None:  # fmt: skip
         self.memory = memory
-        self.values = trainee(layout, initialise(layout, rng), batch)
+        self.values = trainable(layout, initialise(layout, rng), batch)
         self.batch = memory.new_batch(batch)
-        self._n_step, self._rates = n_step, (float(step_size), float(target_rate))
-        self._epsilon, self._epsilon_steps = epsilon, epsilon_steps
+        self._n_step = n_step
+        self._step_size = float(step_size)
+        self._target_rate = float(target_rate)
+        self._epsilon = epsilon
+        self._epsilon_steps = epsilon_steps
         self.update_s = 8e-6 + 5 * forward_s(layout, batch) + size(layout) * 5e-10 + self.batch.states.size * 1e-9
 
     def remember(self, step: Transition, extras: Array | None = None) -> None:
@@ -39,30 +52,32 @@ class Dqn:
 
     def update(self, number: int, rng: Generator) -> None:
         self.memory.sample(self.batch, self._n_step, rng)
-        _update(self.values, self.batch, number, *self._rates)
+        _update(self.values, self.batch, number, self._step_size, self._target_rate)
 
     def weights(self) -> Weights:
         excess = math.exp(-self.memory.steps / self._epsilon_steps) if self._epsilon_steps else 0.0
         return {"values": self.values.parameters, "epsilon": np.array([self._epsilon + (1 - self._epsilon) * excess])}
 
     def arrays(self) -> Arrays:
-        return lasting("values", self.values)
+        return checkpoint_arrays("values", self.values)
 
 
 @unchecked
 @kernel
 def _update(values: TrainableNetwork, batch: Batch, number: int, step_size: float, target_rate: float) -> None:
     bootstrap(values, batch)
-    feed(batch.seen, values.layout, values.tape)
+    feed(batch.seen, values.layout, values.activations)
     chosen_gradient(values, batch.actions, batch.returns)
     adam(values.parameters, values.gradient, values.moments, step_size, number)
-    trail(values.target, values.parameters, target_rate)
+    polyak_update(values.target, values.parameters, target_rate)
 
 
 @kernel
 def bootstrap(values: TrainableNetwork, batch: Batch) -> None:
-    """Add to `batch.returns` the discounted value, by the target network, of the action that the network prefers."""
-    layout, online, trailing = values.layout, values.tape, values.deltas
+    """Add γ·Q_target(s', argmax Q(s', ·)) to `batch.returns`, [rows]: Double DQN's target."""
+    layout = values.layout
+    online = values.activations
+    trailing = values.deltas  # not needed until the backward pass, so the target network borrows it
     feed(batch.next_seen, layout, online)
     feed(batch.next_seen, layout, trailing)
     forward(layout, values.parameters, online)
@@ -75,13 +90,19 @@ def bootstrap(values: TrainableNetwork, batch: Batch) -> None:
 
 @kernel
 def chosen_gradient(values: TrainableNetwork, chosen: Array, targets: Array) -> None:
-    """Of the mean of ½(output[chosen] - target)². The tape holds the inputs, and `chosen` is float32 [rows, 1]."""
-    layout, tape, deltas = values.layout, values.tape, values.deltas
-    forward(layout, values.parameters, tape)
+    """Set `values.gradient` to that of the mean of ½(output[chosen] - target)².
+
+    Args:
+        values: its activations must hold the inputs.
+        chosen: float32 [rows, 1], the index of the output to train.
+        targets: [rows].
+    """
+    layout, activations, deltas = values.layout, values.activations, values.deltas
+    forward(layout, values.parameters, activations)
     head = layout[-1]["writes"]
-    for row in range(len(tape)):
+    for row in range(len(activations)):
         for i in range(layout[-1]["outputs"]):
             deltas[row, head + i] = 0
         column = head + int(chosen[row, 0])
-        deltas[row, column] = (tape[row, column] - targets[row]) / np.float32(len(tape))
-    backward(layout, values.parameters, tape, deltas, values.gradient, PARAMETERS)
+        deltas[row, column] = (activations[row, column] - targets[row]) / np.float32(len(activations))
+    backward(layout, values.parameters, activations, deltas, values.gradient, PARAMETERS)

@@ -1,4 +1,8 @@
-"""Learning from search: the policy is fitted to the root's visit counts, and the value to the root's value."""
+"""Learning from search, as in AlphaZero (Silver et al. 2018).
+
+The network's policy is fitted to the root's visit counts. Its value is fitted to the root's value, not to the
+episode's return, so a task with no resets learns too.
+"""
 
 import math
 
@@ -7,8 +11,9 @@ from numpy.random import Generator
 
 from midstride.actors.nets.compiled import kernel
 from midstride.actors.nets.network import PARAMETERS, backward, forward, forward_s, initialise, size
-from midstride.learners.deep.off_policy import LARGEST_REWARD, Memory
-from midstride.learners.deep.optimiser import TrainableNetwork, adam, trainee
+from midstride.actors.planning import search
+from midstride.learners.deep.memory import LARGEST_REWARD, ReplayMemory
+from midstride.learners.deep.optimiser import TrainableNetwork, adam, trainable
 from midstride.learners.deep.replay import put
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Transition
@@ -20,63 +25,85 @@ _LARGEST_TARGET = 1e4
 _LONGEST_HORIZON_PERIODS = 1e4
 
 
-class SearchMemory(Memory):
-    def forget_rewards(self) -> None:
-        """The stored searches valued their leaves by the wild rewards' scale, so they go too."""
-        super().forget_rewards()
-        self.replay.oldest = self.replay.written
-
-
-class MctsRule:
-    """A `Rule`. Replay's action holds a search's targets, or zeros where there was no search.
-
-    PUCT's c starts at 1, and its excess over `exploration` falls by a factor of e every `exploration_steps` steps.
-    While every step has cost the same and no episode has terminated, there is nothing to learn, so the search is sent
-    to unusual states: ordinary ones lose up to `curiosity` steps' cost.
-    """
+class SearchMemory(ReplayMemory):
+    """Stores a search's targets in place of the action: [actions + 1], or zeros where there was no search."""
 
     _last_plausible = True
 
-    def __init__(
-        self, memory: Memory, layout: Array, rng: Generator, *,
-        period_s: float, batch: int, step_size: float, exploration: float, exploration_steps: int, curiosity: float,
-    ) -> None:  # fmt: skip
-        self.memory, self._curiosity, self._period_s = memory, curiosity, period_s
-        self.network = trainee(layout, initialise(layout, rng, head_gain=0.01), batch)
-        self._batch = memory.new_batch(batch)
-        self._step_size, self._exploration, self._exploration_steps = float(step_size), exploration, exploration_steps
-        self._monotony = np.zeros(2)
-        """The first reward, and 1 for as long as all experience fits one constant value."""
-        self.update_s = 8e-6 + 3 * forward_s(layout, batch) + size(layout) * 4e-10
+    def forget_rewards(self) -> None:
+        """The stored searches valued their leaves by the wild rewards' scale, so they go too."""
+        super().forget_rewards()
+        self.buffer.oldest = self.buffer.written
 
-    def remember(self, step: Transition) -> None:
-        if not self.memory.steps or abs(self._monotony[0]) > self.memory.screen.rewards.limit:
-            self._monotony[:] = step.reward, 1
-        if self._monotony[1]:
-            self._watch_rewards(step)
-        extras = step.choice.extras
-        if extras is None or not self._plausible(float(extras[-1])):
-            self.memory.add(step, 0)
-        else:
-            self.memory.add(step._replace(state=extras[: len(step.state)]), extras[len(step.state) :])
-
-    def _plausible(self, value: float) -> bool:
+    def check_value(self, value: float, period_s: float) -> bool:
         """Whether a search's value is one to learn from. The model may have given a wild reward, which is counted."""
-        memory = self.memory
-        periods = min(memory.horizon_s / self._period_s, _LONGEST_HORIZON_PERIODS)
-        error = abs(value - memory.baseline)
-        plausible = error * memory.reward_scale <= _LARGEST_TARGET + LARGEST_REWARD * periods
-        # One wild value lingers in the kept subtree, as does one that has just emptied replay. It counts once.
-        if not plausible and self._last_plausible and len(memory.replay):
-            memory.screen.wild_rewards += error > memory.screen.rewards.limit
+        periods = min(self.horizon_s / period_s, _LONGEST_HORIZON_PERIODS)
+        error = abs(value - self.baseline)
+        plausible = error * self.reward_scale <= _LARGEST_TARGET + LARGEST_REWARD * periods
+        # One wild value lingers in the kept subtree, as does one that has just emptied the buffer. It counts once.
+        is_new = not plausible and self._last_plausible and len(self.buffer) > 0
+        if is_new and error > self.wild_filter.rewards.limit:
+            self.wild_filter.wild_rewards += 1
         self._last_plausible = plausible
         return plausible
 
-    def _watch_rewards(self, step: Transition) -> None:
-        first = self._monotony[0]
-        periods = max(round(step.elapsed_s / self._period_s), 1)  # a lost reading's reward comes with the next
-        if (step.terminated and first) or not min(first, periods * first) <= step.reward <= max(first, periods * first):
+    def save_transient(self) -> Arrays:
+        return super().save_transient() | {"last_plausible": np.array([self._last_plausible])}
+
+    def restore_transient(self, saved: Arrays) -> None:
+        super().restore_transient(saved)
+        self._last_plausible = bool(saved["last_plausible"][0])
+
+
+class MctsRule:
+    """An `UpdateRule` that learns from the `extras` of `MctsPolicy`'s choices.
+
+    Args:
+        layout: the network's, from `mlp`. Its outputs are a logit for each action, and then the value.
+        rng: draws the first parameters.
+        batch: searches in each update.
+        step_size: Adam's.
+        exploration, exploration_steps: PUCT's c starts at 1. Its excess over `exploration` falls by a factor of e in
+            that many steps.
+        curiosity: while every step has cost the same and no episode has terminated, there is nothing to learn. So the
+            search is sent to unusual states: ordinary ones lose up to this many steps' cost.
+    """
+
+    def __init__(
+        self, memory: SearchMemory, layout: Array, rng: Generator, *,
+        period_s: float, batch: int, step_size: float, exploration: float, exploration_steps: int, curiosity: float,
+    ) -> None:  # fmt: skip
+        self.memory: ReplayMemory = memory
+        self.network = trainable(layout, initialise(layout, rng, head_gain=0.01), batch)
+        self.update_s = 8e-6 + 3 * forward_s(layout, batch) + size(layout) * 4e-10
+        self._check_value = memory.check_value
+        self._batch = memory.new_batch(batch)
+        self._period_s = period_s
+        self._step_size = float(step_size)
+        self._exploration = exploration
+        self._exploration_steps = exploration_steps
+        self._curiosity = curiosity
+        self._monotony = np.zeros(2)
+        """The first reward, and 1 for as long as all experience fits one constant value."""
+
+    def remember(self, step: Transition) -> None:
+        if not self.memory.steps or abs(self._monotony[0]) > self.memory.wild_filter.rewards.limit:
+            self._monotony[:] = step.reward, 1
+        if self._monotony[1] and self._breaks_monotony(step):
             self._monotony[1] = 0
+        extras = step.choice.extras
+        if extras is None or not self._check_value(float(extras[-1]), self._period_s):
+            self.memory.add(step, 0)
+        else:
+            root_state, targets = extras[: len(step.state)], extras[len(step.state) :]
+            self.memory.add(step._replace(state=root_state), targets)
+
+    def _breaks_monotony(self, step: Transition) -> bool:
+        first = self._monotony[0]
+        if step.terminated and first:
+            return True
+        periods = max(round(step.elapsed_s / self._period_s), 1)  # a lost reading's reward comes with the next
+        return not min(first, periods * first) <= step.reward <= max(first, periods * first)
 
     def update(self, number: int, rng: Generator) -> None:
         memory, network, batch = self.memory, self.network, self._batch
@@ -87,10 +114,15 @@ class MctsRule:
     def weights(self) -> Weights:
         memory = self.memory
         excess = math.exp(-memory.steps / self._exploration_steps) if self._exploration_steps else 0.0
-        exploration, reward = self._exploration + (1 - self._exploration) * excess, 1 / memory.reward_scale
-        first, flat = self._monotony.tolist()
-        familiarity, lost = flat * self._curiosity * max(-first, 0), flat * (first == 0)
-        scales = np.array([REWARDS_PER_UNIT * reward, memory.baseline, exploration, reward, familiarity, lost])
+        typical_reward = 1 / memory.reward_scale
+        first_reward, monotonous = self._monotony.tolist()
+        scales = np.zeros(search.SCALES)
+        scales[search.UNIT] = REWARDS_PER_UNIT * typical_reward
+        scales[search.BASELINE] = memory.baseline
+        scales[search.EXPLORATION] = self._exploration + (1 - self._exploration) * excess
+        scales[search.REWARD] = typical_reward
+        scales[search.FAMILIARITY] = monotonous * self._curiosity * max(-first_reward, 0)
+        scales[search.UNINFORMED] = monotonous if first_reward == 0 else 0
         return {"network": self.network.parameters, "scales": scales}
 
     def arrays(self) -> Arrays:
@@ -99,24 +131,31 @@ class MctsRule:
 
 @kernel
 def search_gradient(network: TrainableNetwork, states: Array, targets: Array, scale: float, baseline: float) -> None:
-    """Of the mean over the rows of the policy's cross-entropy plus ½(value - scale × (target - baseline))².
+    """Set `network.gradient` to that of the mean of the policy's cross-entropy plus ½(value - scaled target)².
 
-    `targets` is [rows, actions + 1]: shares that add up to 1, then a value. A row of zeros has no loss.
+    Args:
+        states: [rows, state size], normalised.
+        targets: [rows, actions + 1]: shares of the visits, then the root's value. A row of zeros has no loss.
+        scale, baseline: the value output learns `scale * (target - baseline)`.
     """
-    layout, tape, deltas = network.layout, network.tape, network.deltas
-    put(states, tape, 0)
-    forward(layout, network.parameters, tape)
-    head, actions = layout[-1]["writes"], targets.shape[1] - 1
-    for row in range(len(tape)):
-        largest, total, weight = tape[row, head], 0.0, 0.0
+    layout, activations, deltas = network.layout, network.activations, network.deltas
+    put(states, activations, 0)
+    forward(layout, network.parameters, activations)
+    head = layout[-1]["writes"]
+    actions = targets.shape[1] - 1
+    for row in range(len(activations)):
+        largest = activations[row, head]
+        total = 0.0
+        weight = 0.0
         for i in range(actions):
-            largest = max(largest, tape[row, head + i])
-            weight += targets[row, i] / len(tape)
+            largest = max(largest, activations[row, head + i])
+            weight += targets[row, i] / len(activations)
         for i in range(actions):
             # The floor keeps a hopeless action's gradient from becoming a denormal float, which is slow.
-            deltas[row, head + i] = math.exp(max(tape[row, head + i] - largest, np.float32(-20)))
+            deltas[row, head + i] = math.exp(max(activations[row, head + i] - largest, np.float32(-20)))
             total += deltas[row, head + i]
         for i in range(actions):
             deltas[row, head + i] = weight * (deltas[row, head + i] / total - targets[row, i])
-        deltas[row, head + actions] = weight * (tape[row, head + actions] - scale * (targets[row, actions] - baseline))
-    backward(layout, network.parameters, tape, deltas, network.gradient, PARAMETERS)
+        error = activations[row, head + actions] - scale * (targets[row, actions] - baseline)
+        deltas[row, head + actions] = weight * error
+    backward(layout, network.parameters, activations, deltas, network.gradient, PARAMETERS)

@@ -1,4 +1,4 @@
-"""The parts of exploration that a learner owns, so that they are checkpointed: ε's schedule, and boredom."""
+"""The parts of exploration that a learner owns, so that they are checkpointed: ε's schedule, and a count bonus."""
 
 from dataclasses import dataclass, field
 from math import sqrt
@@ -11,7 +11,7 @@ from midstride.runtime.experience import Transition
 
 
 @dataclass
-class Schedule:
+class EpsilonSchedule:
     """ε, moving in a straight line from `start` to `end` over `length` episodes, or seconds of world time."""
 
     start: float
@@ -39,22 +39,27 @@ class Schedule:
 
 @kernel
 def target_probability(values: Array, action: int, epsilon: float) -> float:
-    """Of `action` under the ε-greedy policy for these action values, with ties shared."""
+    """The probability of `action` under the ε-greedy policy for `values`, [actions], with ties shared."""
     best = values.max()
     ties = 0
     for value in values:
-        ties += value == best
+        if value == best:
+            ties += 1
     return epsilon / len(values) + ((1 - epsilon) / ties if values[action] == best else 0.0)
 
 
 @kernel
 def expected_value(values: Array, epsilon: float) -> float:
-    """The mean action value under the ε-greedy policy."""
-    return (1 - epsilon) * values.max() + epsilon * values.mean()  # type: ignore[no-any-return]
+    """The mean of `values`, [actions], under the ε-greedy policy."""
+    expected: float = (1 - epsilon) * values.max() + epsilon * values.mean()
+    return expected
 
 
 class Boredom:
-    """A bonus of b/√N for each period, where N counts the periods spent in the state's least seen feature."""
+    """A count-based exploration bonus, as in MBIE-EB (Strehl and Littman 2008).
+
+    Each period earns `bonus`/√N, where N counts the periods spent in the state's least visited feature.
+    """
 
     def __init__(self, bonus: float, features: int, period_s: float) -> None:
         self._bonus = bonus

@@ -1,4 +1,7 @@
-"""TempoRL over tables or tiles: Q-learning for what to do, and a skip table for how long to keep doing it."""
+"""TempoRL over tables or tiles (Biedenkapp et al. 2021).
+
+Q-learning learns what to do, and a skip table learns how long to keep doing it.
+"""
 
 import numpy as np
 from numpy.random import Generator
@@ -6,17 +9,22 @@ from numpy.random import Generator
 from midstride.actors.linear import row_sums
 from midstride.actors.nets.compiled import kernel
 from midstride.actors.policy import Problem
+from midstride.actors.saved_state import as_section, check_version, section, versioned
+from midstride.learners.learner import Learner
 from midstride.learners.linear.discounts import Timing
-from midstride.learners.linear.exploration import Schedule
-from midstride.learners.linear.tables import action_values, reset, restore_screen, zeros
-from midstride.learners.linear.traces import add, drain, row_set
-from midstride.learners.wild_values import UNSCREENED, WildValueFilter
+from midstride.learners.linear.exploration import EpsilonSchedule
+from midstride.learners.linear.tables import reset, restore_wild_filter
+from midstride.learners.linear.traces import add, add_rows, drain, list_rows, row_set
+from midstride.learners.wild_values import WildValueFilter
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Transition
+
+_TRANSIENT_VERSION = 1
 
 
 @kernel
 def _move(table: Array, changed: Array, state: Array, column: int, target: float, step_size: float) -> None:
+    """Move one column's value in `state` the share `step_size` of the way to `target`."""
     error = target
     for row in state:
         error -= table[row, column]
@@ -42,12 +50,25 @@ def _update(
     terminated: bool,
     step_size: float,
 ) -> None:
-    """The hold has so far passed through `count` `starts`. `segments` has the return, discount and length from each."""
+    """Update `q` for one step, and `skip` for every part of the hold that ends with that step.
+
+    Args:
+        q: [features, actions].
+        skip: [features, actions × max_hold].
+        changed: the row set to which updated rows are added.
+        starts: [max_hold, active features], the states that the hold has passed through.
+        segments: [max_hold, 3], the return, the discount and the periods from each of those states until now.
+        count: the rows of `starts` and `segments` that are in use. This step fills the next.
+        state, next_state: the indices of the active features.
+        discount, periods: this step's γ and its length.
+    """
     max_hold = len(starts)
     _move(q, changed, state, action, reward + discount * row_sums(q, next_state).max(), step_size)
     onward = row_sums(q, next_state).max()
     starts[count] = state
-    segments[count, 0], segments[count, 1], segments[count, 2] = 0.0, 1.0, 0.0
+    segments[count, 0] = 0.0
+    segments[count, 1] = 1.0
+    segments[count, 2] = 0.0
     for at in range(count + 1):
         shorter = int(segments[at, 2])
         segments[at, 0] += segments[at, 1] * reward
@@ -60,30 +81,36 @@ def _update(
             _move(skip, changed, starts[at], column, target, step_size)
 
 
-class SkipLearner:
-    """Every step updates `q`, and `skip` for every part of the hold that ends with it. Both bootstrap from `q`."""
+class SkipLearner(Learner):
+    """Learns `q`, [features, actions], and `skip`, [features, actions × max_hold], in place. Both start at zero."""
 
     train_s = 4e-6
-    _screen = UNSCREENED
 
-    def __init__(self, problem: Problem, max_hold: int, step_size: float, epsilon: Schedule) -> None:
-        self.updates = 0
-        self._q = action_values(problem, "temporl over a table or tiles")
-        self._skip = zeros(problem, self._q.shape[1] * max_hold)
+    def __init__(self, q: Array, skip: Array, problem: Problem, step_size: float, epsilon: EpsilonSchedule) -> None:
+        self._updates = 0
+        self._q = q
+        self._skip = skip
+        max_hold = skip.shape[1] // q.shape[1]
         self._timing = Timing(problem.period_s, problem.horizon_s)
         self._step_size = step_size
         self._epsilon = epsilon
         self._changed = row_set(len(self._q))
-        self._starts, self._segments = np.zeros((max_hold, problem.state_size), np.int32), np.zeros((max_hold, 3))
+        self._starts = np.zeros((max_hold, problem.state_size), np.int32)
+        self._segments = np.zeros((max_hold, 3))
         self._count = 0
-        self._screen = WildValueFilter(self._forget)
+        self._wild_filter = WildValueFilter(self._forget)
+
+    @property
+    def updates(self) -> int:
+        return self._updates
 
     def observe(self, step: Transition) -> None:
-        for sound in self._screen.admit(step):
+        for sound in self._wild_filter.admit(step):
             self._learn(sound)
         self._epsilon.advance(step)
 
     def _forget(self) -> None:
+        """Begin again, since an early reward has turned out to be wild."""
         for table in (self._q, self._skip):
             reset(table, np.zeros(1), self._changed)
         self._count = 0
@@ -109,13 +136,13 @@ class SkipLearner:
             self._step_size,
         )
         self._count += 1
-        self.updates += 1
+        self._updates += 1
 
     def train(self, rng: Generator) -> bool:
         return False
 
     def gauges(self) -> dict[str, float]:
-        return self._screen.gauges()
+        return self._wild_filter.gauges()
 
     def weights(self) -> Weights:
         return {"q": self._q, "skip": self._skip, "_epsilon": self._epsilon.published}
@@ -125,11 +152,28 @@ class SkipLearner:
         return rows, {"q": self._q.take(rows, 0), "skip": self._skip.take(rows, 0), "_epsilon": self._epsilon.published}
 
     def save(self) -> Arrays:
-        progress = np.array([self.updates, self._epsilon.progress])
-        return {"q": self._q, "skip": self._skip, "progress": progress, **self._screen.save()}
+        progress = np.array([self._updates, self._epsilon.progress])
+        return {"q": self._q, "skip": self._skip, "progress": progress, **self._wild_filter.save()}
 
     def restore(self, saved: Arrays) -> None:
-        self._q[:], self._skip[:] = saved["q"], saved["skip"]
-        restore_screen(self._screen, saved, self._q, np.zeros(1))
-        self.updates = int(saved["progress"][0])
+        self._q[:] = saved["q"]
+        self._skip[:] = saved["skip"]
+        restore_wild_filter(self._wild_filter, saved, self._q, np.zeros(1))
+        self._updates = int(saved["progress"][0])
         self._epsilon.seek(float(saved["progress"][1]))
+
+    def save_transient(self) -> Arrays:
+        saved = {
+            "changed": list_rows(self._changed),
+            "starts": self._starts[: self._count],
+            "segments": self._segments[: self._count],
+        }
+        return versioned(_TRANSIENT_VERSION, saved | as_section("wild", self._wild_filter.save_transient()))
+
+    def restore_transient(self, saved: Arrays) -> None:
+        check_version(self, saved, _TRANSIENT_VERSION)
+        add_rows(self._changed, saved["changed"])
+        self._count = len(saved["starts"])
+        self._starts[: self._count] = saved["starts"]
+        self._segments[: self._count] = saved["segments"]
+        self._wild_filter.restore_transient(section("wild", saved))

@@ -1,4 +1,4 @@
-"""A trial of perception and the agent on made-up input, before the run."""
+"""Tries perception and the agent on made-up input, so that compiling and mistakes come before anything moves."""
 
 import time
 from collections.abc import Callable
@@ -6,17 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 from gymnasium.spaces import Box
+from numpy.random import Generator
 
 from midstride.actors.node import ChoiceChecker
 from midstride.actors.perception.history import Perception
+from midstride.actors.policy import Policy, Problem
 from midstride.devices.spaces import observation_copier
+from midstride.learners.builder import AgentBuilder, BuiltAgent
+from midstride.learners.learner import Learner
 from midstride.learners.node import checked_arrays
 from midstride.running.prepare import Setup, blaming
 from midstride.running.stage_groups import check_speed, time_layers
-from midstride.runtime.arrays import Array
-from midstride.runtime.experience import Transition
+from midstride.runtime.arrays import Array, Weights
+from midstride.runtime.errors import BadInput
+from midstride.runtime.experience import Choice, Transition
 
-_DRY_RUN_STEPS = 1500
+_MOST_STEPS = 1500
+_EPISODE_STEPS = 4
 
 
 def _least_s(call: Callable[[], object]) -> float:
@@ -39,36 +45,85 @@ def dry_run_perception(setup: Setup, perception: Perception) -> Array:
 
 
 def dry_run(setup: Setup, acting: bool, learning: bool) -> Setup:
-    """Exercise a scratch agent on made-up experience, so that compiling and mistakes come before anything moves."""
-    problem, rng = setup.problem, np.random.default_rng(0)
+    """Exercise a scratch agent, and return the setup with what was measured. Raises BadInput.
+
+    Args:
+        acting: the policies may run in this process.
+        learning: the learner may. With `acting` too, as in the driver or a spare worker, a learner that is built
+            apart and placed on another host is left out, since this host may lack what it needs.
+    """
     with blaming("On a made-up observation, perception"):
         perception = setup.perception()
         state = dry_run_perception(setup, perception)
-        perceive_s = _least_s(lambda: dry_run_perception(setup, perception))
+        setup = replace(setup, perceive_s=_least_s(lambda: dry_run_perception(setup, perception)))
     with blaming("On made-up experience, the agent"):
-        settings = setup.experiment.agent
-        if hasattr(settings, "warmup") and settings.warmup:  # a long one would outlast the rehearsal
-            settings = settings.model_copy(update={"warmup": 0})
-        agent, check = settings.build(problem, np.random.default_rng(setup.experiment.run.seed)), ChoiceChecker(problem)
-        weights = checked_arrays(agent.learner.weights(), "weights")
-        for policy in [agent.greedy or agent.policy, agent.policy][not acting :]:
-            policy.begin_episode()
-            choice = check(policy.choose(weights, state, rng))
-        choose_s = _least_s(lambda: agent.policy.choose(weights, state, rng)) if acting else 0.0
-        if isinstance(problem.action_space, Box):
-            choice = choice._replace(action=np.nan_to_num(choice.action))
-        for step in range(_DRY_RUN_STEPS if learning else 0):
-            ends = step % 4 == 3
-            following = None if ends else choice
-            agent.learner.observe(
-                Transition(state, choice, 1.0, problem.period_s, state, following, ends, step % 4 > 0)
+        setup = _try_agent(setup, state, acting, learning)
+    if setup.pipeline and not setup.layers_s:  # the driver's figures stand for the workers too
+        layers_s = time_layers(setup.pipeline)
+        check_speed(setup.pipeline, setup.experiment, layers_s)
+        setup = replace(setup, layers_s=layers_s)
+    return setup
+
+
+def _try_agent(setup: Setup, state: Array, acting: bool, learning: bool) -> Setup:
+    rng = np.random.default_rng(0)
+    builder = replace(setup, problem=replace(setup.problem, dry_run=True)).builder()
+    if acting and setup.learner_is_remote and not isinstance(builder, BuiltAgent):
+        learning = False
+    learner = setup.learner(builder) if learning else None
+    weights = _example_weights(builder, learner)
+    if weights is None and learner is not None:
+        setup = replace(setup, trial_weights=checked_arrays(learner.weights(), "weights"))
+    if weights is None:
+        weights = setup.trial_weights
+    if weights is None:
+        return setup
+
+    policy, greedy = setup.policies(builder)
+    if acting:
+        _try_policy(greedy, weights, state, setup.problem, rng)
+    choice = _try_policy(policy, weights, state, setup.problem, rng)
+    if acting:
+        setup = replace(setup, choose_s=_least_s(lambda: policy.choose(weights, state, rng)))
+    if learner is not None:
+        _try_learner(learner, state, choice, setup.problem, rng)
+    return setup
+
+
+def _example_weights(builder: AgentBuilder, learner: Learner | None) -> Weights | None:
+    """The builder's. Every process tries the policy on these, so they must be like the learner's."""
+    given = builder.example_weights()
+    if given is None:
+        return None
+    example = checked_arrays(given, "weights")
+    if learner is not None:
+        example_shapes = {name: array.shape for name, array in example.items()}
+        shapes = {name: array.shape for name, array in checked_arrays(learner.weights(), "weights").items()}
+        if shapes != example_shapes:
+            raise BadInput(
+                f"The learner's weights are {shapes}, and the builder's example_weights() are {example_shapes}. "
+                "Make example_weights return the same names and shapes, or None."
             )
-            agent.learner.train(rng)
-            if ends and getattr(agent.learner, "updates", None) != 0:
-                getattr(agent.learner, "changes", bool)()
-                checked_arrays(agent.learner.save(), "save")
-                break
-    if (pipeline := setup.pipeline) and not setup.layers_s:  # the driver's figures stand for the workers too
-        setup = replace(setup, layers_s=time_layers(pipeline))
-        check_speed(pipeline, setup.experiment, setup.layers_s)
-    return replace(setup, perceive_s=perceive_s, choose_s=choose_s)
+    return example
+
+
+def _try_policy(policy: Policy, weights: Weights, state: Array, problem: Problem, rng: Generator) -> Choice:
+    policy.on_weights(weights)
+    policy.begin_episode()
+    return ChoiceChecker(problem)(policy.choose(weights, state, rng))
+
+
+def _try_learner(learner: Learner, state: Array, choice: Choice, problem: Problem, rng: Generator) -> None:
+    """Feed it short episodes until it has made an update, and then have it save."""
+    if isinstance(problem.action_space, Box):
+        choice = choice._replace(action=np.nan_to_num(choice.action))
+    for number in range(_MOST_STEPS):
+        first = number % _EPISODE_STEPS == 0
+        last = (number + 1) % _EPISODE_STEPS == 0
+        next_choice = None if last else choice
+        learner.observe(Transition(state, choice, 1.0, problem.period_s, state, next_choice, last, follows=not first))
+        learner.train(rng)
+        if last and learner.updates != 0:
+            learner.changes()
+            checked_arrays(learner.save(), "save")
+            return

@@ -2,35 +2,43 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from midstride.devices.device import Device, close_device
+from midstride.devices.device import AnySpace, Device, SpaceValue
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.runtime.durations import nanos
 
-_STEPS, _CHANGE_CHANCE, _MARGIN, _UNBOUNDED = 1000, 0.3, 0.25, 1e30
+_STEPS = 1000
+_CHANGE_CHANCE = 0.3
+"""Of a new random action in each step. Actions that last reach further than white noise."""
+_MARGIN = 0.25
+"""Added at each end, as a share of the range seen."""
+_UNBOUNDED = 1e30
 
 
 def tile_ranges(
-    build: Callable[[], Device], space: spaces.Space[Any], function: Callable[[Any], Any] | None, period_s: float
+    build: Callable[[], Device], space: AnySpace, function: Callable[[SpaceValue], ArrayLike] | None, period_s: float
 ) -> dict[str, list[float]]:
     """`low` and `high` for `[perception]`, or nothing if the space has them all. The same for every seed."""
     declared = None if function else spaces.flatten_space(space)
     if isinstance(declared, spaces.Box) and np.abs([declared.low, declared.high], dtype=float).max() < _UNBOUNDED:
         return {}
-    device, perceive = build(), function or partial(spaces.flatten, space)
+    perceive = function or partial(spaces.flatten, space)
+    device = build()
     try:
-        seen = np.array([np.array(perceive(reading), np.float64).ravel() for reading in _wander(device, period_s)])
+        values = [np.array(perceive(reading), np.float64).ravel() for reading in _random_walk(device, period_s)]
     finally:
-        close_device(device)
-    if not len(seen) or not len(seen := seen[np.isfinite(seen).all(1)]):
+        device.close()
+    seen = np.array([value for value in values if np.isfinite(value).all()])
+    if not len(seen):
         return {}
     from midstride.actors.perception.reading_bounds import sound_rows  # numba takes long to import
 
-    if (sound := sound_rows(seen)).any():
+    sound = sound_rows(seen)
+    if sound.any():
         seen = seen[sound]
     least, most = seen.min(0), seen.max(0)
     margin = np.where(most > least, _MARGIN * (most - least), np.maximum(np.abs(most), 1))
@@ -41,13 +49,17 @@ def tile_ranges(
     return {"low": low.tolist(), "high": high.tolist()}
 
 
-def _wander(device: Device, period_s: float) -> Iterator[Any]:
-    actions, copy = Actions(device.action_space, None, hardware=False), observation_copier(device.observation_space)
-    rng, action = np.random.default_rng(0), actions.safe
+def _random_walk(device: Device, period_s: float) -> Iterator[SpaceValue]:
+    """The readings of a simulated device under random actions."""
+    actions = Actions(device.action_space, None, hardware=False)
+    copy = observation_copier(device.observation_space)
+    rng = np.random.default_rng(0)
+    action = actions.safe
     actions.agent_space.seed(0)
     device.reset(0, rng)
     for now in range(0, _STEPS * nanos(period_s), nanos(period_s)):
-        if (sample := device.read(now)) is None:
+        sample = device.read(now)
+        if sample is None:
             continue
         yield copy(sample.observation)
         if sample.terminated or sample.truncated:

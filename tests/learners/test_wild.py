@@ -76,10 +76,10 @@ def ordinary(steps=200):
     return rng.uniform(-1, 1, (steps + 1, 2)), -rng.uniform(0.5, 2, steps)
 
 
-def screened(readings, rewards):
-    """The screen, and the steps that it let through."""
-    screen = WildValueFilter(lambda: None, len(readings[0]))
-    return screen, [sound for step in deep_steps("dqn", readings, rewards) for sound in screen.admit(step)]
+def filtered(readings, rewards):
+    """The wild_filter, and the steps that it let through."""
+    wild_filter = WildValueFilter(lambda: None, len(readings[0]))
+    return wild_filter, [sound for step in deep_steps("dqn", readings, rewards) for sound in wild_filter.admit(step)]
 
 
 def table(learner):
@@ -210,30 +210,30 @@ def test_a_wild_reading_is_not_let_in_with_a_range_that_grows():
     readings, rewards = ordinary()
     readings[100:] *= 1000
     readings[105] = 1e12
-    screen, steps = screened(readings, rewards)
-    assert (screen.wild_readings, len(steps)) == (1, 198)
+    wild_filter, steps = filtered(readings, rewards)
+    assert (wild_filter.wild_readings, len(steps)) == (1, 198)
 
 
 def test_a_sensor_that_settles_at_a_new_level_is_followed_but_a_recurring_error_code_is_not():
     readings, rewards = ordinary(2000)
     readings[50::50, 0] = 65535
-    assert screened(readings, rewards)[0].wild_readings == 40
+    assert filtered(readings, rewards)[0].wild_readings == 40
     readings[1000:, 0] = 65535
-    assert screened(readings, rewards)[0].wild_readings == 0
+    assert filtered(readings, rewards)[0].wild_readings == 0
 
 
 def test_a_switch_is_guarded_and_history_counts_a_reading_once():
     switch = np.arange(203.0) % 2
     switch[100] = 255
-    screen, steps = screened(np.column_stack([switch[2:], switch[1:-1], switch[:-2]]), [0] * 200)
-    assert (screen.wild_readings, len(steps)) == (1, 196)
+    wild_filter, steps = filtered(np.column_stack([switch[2:], switch[1:-1], switch[:-2]]), [0] * 200)
+    assert (wild_filter.wild_readings, len(steps)) == (1, 196)
 
 
 def test_a_huge_prize_that_keeps_coming_is_real():
     readings, rewards = ordinary(2000)
     rewards[50::100] = 1e6
-    screen, steps = screened(readings, rewards)
-    assert (screen.wild_rewards, sorted(step.reward for step in steps)) == (0, sorted(rewards))
+    wild_filter, steps = filtered(readings, rewards)
+    assert (wild_filter.wild_rewards, sorted(step.reward for step in steps)) == (0, sorted(rewards))
 
 
 def test_prizes_do_not_open_the_way_for_a_wild_reward():
@@ -241,6 +241,20 @@ def test_prizes_do_not_open_the_way_for_a_wild_reward():
     rewards[::100], rewards[[1, 950]] = 1000, 1e6
     learner = fed(deep("dqn"), deep_steps("dqn", readings, rewards))
     assert (learner.gauges()["wild_rewards"], learner.replay.table[:, 0].max()) == (2, 1000)
+
+
+def test_a_wild_reading_and_a_wild_reward_in_one_step_are_both_counted():
+    readings, rewards = ordinary()
+    readings[[101, 102], 1], rewards[[100, 101]] = 65535, 1e9
+    wild_filter, _ = filtered(readings, rewards)
+    assert (wild_filter.wild_readings, wild_filter.wild_rewards) == (2, 2)
+
+
+def test_rewards_computed_from_an_error_code_do_not_vouch_for_a_wild_reward():
+    readings, rewards = ordinary(2000)
+    readings[51::50, 0], rewards[50::50], rewards[1990] = 65535, 1e6, 1e6
+    _, steps = filtered(readings, rewards)
+    assert max(abs(step.reward) for step in steps) <= 2
 
 
 def test_a_search_that_met_a_wild_reward_in_its_model_is_not_learned():

@@ -1,42 +1,52 @@
-"""The `[agent]` table of `mcts`, and the choice of its model. Compiled code is imported only when it is built."""
+"""The `[agent]` table of `mcts`, its builder, and the choice of its model."""
 
 import math
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Literal
 
+import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.random import Generator
 from pydantic import Field, PlainSerializer, PlainValidator
 
-from midstride.actors.policy import Problem
-from midstride.config.agents.deep import NetworkSettings
-from midstride.config.experiment import PerceptionSettings
-from midstride.config.load import Draft
-from midstride.config.settings import Code, PositiveDuration, Share, WorldSettings
+from midstride.actors.policy import Policy, Problem
+from midstride.config.agents import shared_deep as deep
+from midstride.config.settings import (
+    AgentSettings,
+    Code,
+    PastInState,
+    PositiveDuration,
+    Share,
+    WorldSettings,
+)
 from midstride.config.usercode import load
 from midstride.config.worlds.gym import GymSettings
-from midstride.devices.device import Device, close_device
-from midstride.learners.learner import Agent
+from midstride.devices.device import AnySpace
+from midstride.learners.builder import AgentBuilder
+from midstride.learners.learner import Learner
+from midstride.runtime.arrays import Weights
 from midstride.runtime.durations import format_seconds, parse_seconds
 from midstride.runtime.errors import BadInput
 
 if TYPE_CHECKING:
     from midstride.actors.planning.mcts import SearchBudget
     from midstride.actors.planning.model import Model
-    from midstride.learners.deep.off_policy import Memory
 
 THINKING_SHARE = 0.75
 """Of the time that a command has to be on time. The rest is for the links, and for the machine's jitter."""
-MOST_SIMULATIONS, MOST_TREE_BYTES, MOST_PERIODS = 2**18, 2**27, 1000
+MOST_SIMULATIONS = 2**18
+MOST_TREE_BYTES = 2**27
+MOST_PERIODS = 1000
 _FASTEST_SIMULATION_S = 1e-7
-_ROOM = 8  # for a kept subtree, in budgets
+_TREE_BUDGETS = 8  # the tree holds this many decisions' simulations, so that a kept subtree fits
 _RANDOM = "This world's steps are random, and the search takes one draw of each as certain. dqn may do better."
 _OWN_MODEL = (
     'Write `step(state, action) -> (next_state, reward, terminated)`, and set agent.model = "my_model.py:step".'
 )
 
 
-def _budget(given: Any) -> int | float | str:
+def _budget(given: object) -> int | float | str:
     """Simulations as an int, seconds as a float."""
     text = str(given).strip().lower()
     if text == "adaptive":
@@ -44,10 +54,11 @@ def _budget(given: Any) -> int | float | str:
     if text.isdecimal() and len(text) < 10 and int(text) <= MOST_SIMULATIONS:
         return int(text)
     try:
-        if (seconds := parse_seconds(text)) < math.inf:
-            return seconds or 0
+        seconds = parse_seconds(text)
     except BadInput:
-        pass
+        seconds = math.inf
+    if seconds < math.inf:
+        return seconds or 0
     raise ValueError(
         f'{given!r} is no budget. Give 0 to {MOST_SIMULATIONS:,} simulations, a duration such as "5ms", or "adaptive".'
     )
@@ -63,128 +74,171 @@ Budget = Annotated[
 @dataclass(frozen=True, kw_only=True)
 class PlanningProblem(Problem):
     world: WorldSettings
-    safe_action: int
-    delay_s: float
-    """The device's."""
+    """The model comes from here, unless the user gives one."""
 
 
-class MctsSettings(NetworkSettings):
+class MctsSettings(AgentSettings):
     kind: str = "mcts"
+    hidden: deep.Widths = (64, 64)
+    layer_norm: bool = True
+    batch: deep.BatchSize = 32
+    step_size: Share = 1e-3
+    updates_per_step: deep.UpdatesPerStep = 1
+    warmup: deep.Warmup = 100
+    replay_size: deep.ReplaySize | None = 500
     model: Code | None = None
     budget: Budget = "adaptive"
     deadline: PositiveDuration | None = None
     least: int = Field(32, ge=1, le=MOST_SIMULATIONS)
     most: int = Field(256, ge=1, le=MOST_SIMULATIONS)
     exploration: Share = 0.05
-    exploration_steps: int = Field(1000, ge=0)
+    exploration_steps: deep.DecaySteps = 1000
     curiosity: float | None = Field(None, ge=0, le=100)
-    batch: int = Field(32, ge=1, le=16_384)
-    updates_per_step: float = Field(1, ge=0, le=1000)
-    replay_size: int | None = Field(500, ge=1)
 
-    def memory_kind(self) -> "type[Memory]":
-        from midstride.learners.deep.mcts import SearchMemory
-
-        return SearchMemory
-
-    def build(self, problem: Problem, rng: Generator) -> Agent:
-        from midstride.actors.nets.network import mlp
-        from midstride.actors.planning.mcts import MctsPolicy
-        from midstride.learners.deep.mcts import MctsRule
-
-        assert isinstance(problem, PlanningProblem)
-        actions = _actions(problem.action_space)
-        memory = self.memory(problem, actions + 1, actions + 1)
-        layout = mlp(problem.state_size, self.hidden, actions + 1, layer_norm=self.layer_norm)
-        curiosity = float(not problem.hardware) if self.curiosity is None else self.curiosity
-        rule = MctsRule(
-            memory, layout, rng,
-            period_s=problem.period_s, batch=self.batch, step_size=self.step_size,
-            exploration=self.exploration, exploration_steps=self.exploration_steps, curiosity=curiosity,
-        )  # fmt: skip
-        schedule, (model, caution) = self._schedule(problem, actions), self._model(problem)
-        discount = math.exp(-problem.period_s / problem.horizon_s)
-        policy, greedy = (
-            MctsPolicy(model, layout, schedule, discount, problem.safe_action, it) for it in (False, True)
-        )
-        if caution:
-            policy.notices.append(caution)
-        if not self.budget:
-            policy.notices.append("With agent.budget = 0 there is no search, and so nothing to learn from.")
-        return self.agent(rule, policy, greedy)
-
-    def _model(self, problem: PlanningProblem) -> "tuple[Model, str]":
-        """With anything that the user should know about it."""
-        from midstride.actors.planning.model import Model
-        from midstride.devices.sim.models import bundled
-
+    def adapt_world(self, world: WorldSettings, past: PastInState) -> WorldSettings:
+        """Without another model, a Gymnasium world must reveal its whole state, so that copies of it can be stepped."""
         if self.model:
-            if not callable(step := load(self.model)):
-                raise BadInput(f"agent.model must name a function, and {self.model} is not one. {_OWN_MODEL}")
-            model = Model(step, problem.state_size)
-            return model, model.why_slow and f"The model runs in Python, as numba refused it: {model.why_slow}"
-        device: Any = problem.world.build()
-        close_device(device)
-        if known := bundled(device):
-            return Model(known[0], problem.state_size, known[1]), ""
-        if getattr(problem.world, "reveal", False):
-            return Model(device.env.simulate, problem.state_size), _RANDOM * device.env.random
-        raise BadInput(f"mcts needs a model of this world, and has none. {_OWN_MODEL}")
-
-    def _schedule(self, problem: PlanningProblem, actions: int) -> "SearchBudget":
-        from midstride.actors.planning.mcts import SearchBudget
-        from midstride.actors.planning.search import node_bytes
-
-        timed, period_s = isinstance(self.budget, float), problem.period_s
-        if timed and self.deadline:
-            raise BadInput("A duration in agent.budget is the deadline. Remove agent.deadline.")
-        delay = math.floor(problem.delay_s / period_s + 1e-6)
-        slot_s = THINKING_SHARE * ((delay + 1) * period_s - problem.delay_s)
-        deadline_s = float(self.budget) if timed else self.deadline or slot_s
-        if deadline_s > MOST_PERIODS * slot_s:
-            raise BadInput(f"A search can take at most {MOST_PERIODS * slot_s:g}s at this period. Give it less time.")
-        periods = max(math.ceil(deadline_s / slot_s - 1e-6), 1)
-        fit = min(MOST_TREE_BYTES // node_bytes(problem.state_size, actions), 2 * MOST_SIMULATIONS)
-        if timed:
-            least = most = max(min(int(deadline_s / _FASTEST_SIMULATION_S), fit // 2), 1)
-        else:
-            least, most = (self.least, self.most) if self.budget == "adaptive" else (int(self.budget),) * 2
-        if least > most:
-            raise BadInput("agent.least is above agent.most. Swap them.")
-        if most >= fit:
-            raise BadInput(f"The tree has room for {fit - 1:,} simulations here. Lower agent.budget or agent.most.")
-        return SearchBudget(least, most, min(_ROOM * most + 64, fit), deadline_s / periods, periods, delay)
-
-
-def suited(
-    draft: Draft, world: WorldSettings, perception: PerceptionSettings
-) -> tuple[WorldSettings, PerceptionSettings]:
-    """The world and perception, with the defaults that an `mcts` agent needs. For any other, they are as they were."""
-    agent = draft.tables.get("agent", {})
-    if str(agent.get("kind")).strip().lower() != "mcts":
-        return world, perception
-    # The search itself plays out the actions in flight.
-    perception = perception.model_copy(update={"actions": perception.actions or 0, "age": bool(perception.age)})
-    if agent.get("model"):
-        return world, perception
-    if perception.function or perception.history > 1 or perception.actions or perception.applied or perception.age:
-        raise BadInput(f"[perception] changes the state, so mcts needs a model of that state. {_OWN_MODEL}")
-    if isinstance(world, GymSettings):
+            return world
+        if past.changes_reading or past.actions or past.applied or past.age:
+            raise BadInput(f"[perception] changes the state, so mcts needs a model of that state. {_OWN_MODEL}")
+        if not isinstance(world, GymSettings):
+            return world
         from midstride.devices.sim.models import bundled
 
         device = world.build()
-        close_device(device)
-        _actions(device.action_space)
-        world = world.model_copy(update={"reveal": not bundled(device)})
-    return world, perception
+        device.close()
+        _count_actions(device.action_space)
+        return world.model_copy(update={"reveal": not bundled(device)})
+
+    def adapt_past(self, past: PastInState) -> PastInState:
+        # The search itself plays out the actions in flight.
+        return past._replace(actions=past.actions or 0, age=bool(past.age))
+
+    def adapt_problem(self, problem: Problem, world: WorldSettings) -> PlanningProblem:
+        return PlanningProblem(**vars(problem), world=world)
+
+    def builder(self, problem: Problem, rng: Generator) -> AgentBuilder:
+        return MctsBuilder(self, problem, rng)
 
 
-def posed(problem: Problem, world: WorldSettings, device: Device, safe_action: Any) -> PlanningProblem:
-    known = {it.name: getattr(problem, it.name) for it in fields(problem)}
-    return PlanningProblem(**known, world=world, safe_action=safe_action, delay_s=getattr(device, "delay_s", 0.0))
+class MctsBuilder(AgentBuilder):
+    states = "vector"
+
+    def __init__(self, keys: MctsSettings, problem: Problem, rng: Generator) -> None:
+        from midstride.actors.nets.network import mlp
+
+        self._keys = keys
+        self._problem = problem
+        self._rng = rng
+        actions = _count_actions(problem.action_space)
+        self._outputs = actions + 1
+        deep.check_network(keys, problem, self._outputs, self._outputs)
+        self._layout = mlp(problem.state_size, keys.hidden, self._outputs, layer_norm=keys.layer_norm)
+        self._budget = _search_budget(keys, problem, actions)
+
+    def make_policy(self, greedy: bool) -> Policy:
+        from midstride.actors.planning.mcts import MctsPolicy
+
+        problem = self._problem
+        model, caution = self._model
+        discount = math.exp(-problem.period_s / problem.horizon_s)
+        policy = MctsPolicy(model, self._layout, self._budget, discount, int(problem.safe_action), greedy)
+        if not greedy and caution:
+            policy.notices.append(caution)
+        if not greedy and not self._keys.budget:
+            policy.notices.append("With agent.budget = 0 there is no search, and so nothing to learn from.")
+        return policy
+
+    def make_learner(self) -> Learner:
+        from midstride.learners.deep.mcts import MctsRule, SearchMemory
+
+        keys, problem = self._keys, self._problem
+        curiosity = keys.curiosity
+        if curiosity is None:
+            curiosity = 0.0 if problem.hardware else 1.0
+        rule = MctsRule(
+            deep.new_memory(SearchMemory, keys, problem, self._outputs),
+            self._layout,
+            self._rng,
+            period_s=problem.period_s,
+            batch=keys.batch,
+            step_size=keys.step_size,
+            exploration=keys.exploration,
+            exploration_steps=keys.exploration_steps,
+            curiosity=curiosity,
+        )
+        return deep.replay_learner(rule, keys, problem)
+
+    def example_weights(self) -> Weights:
+        from midstride.actors.planning.search import SCALES
+
+        return deep.blank_weights(self._problem, network=self._layout) | {"scales": np.ones(SCALES)}
+
+    @cached_property
+    def _model(self) -> "tuple[Model, str]":
+        """The model that both policies share, and anything that the user should know about it."""
+        from midstride.actors.planning.model import Model
+
+        problem = self._problem
+        if self._keys.model:
+            step = load(self._keys.model)
+            if not callable(step):
+                raise BadInput(f"agent.model must name a function, and {self._keys.model} is not one. {_OWN_MODEL}")
+            model = Model(step, problem.state_size)
+            return model, "" if model.compiled else f"The model runs in Python, as numba refused it: {model.why_slow}"
+        found = _model_of_world(problem) if isinstance(problem, PlanningProblem) else None
+        if found is None:
+            raise BadInput(f"mcts needs a model of this world, and has none. {_OWN_MODEL}")
+        return found
 
 
-def _actions(space: Any) -> int:
+def _model_of_world(problem: PlanningProblem) -> "tuple[Model, str] | None":
+    """A model that comes with midstride, or else a Gymnasium world's own steps. Each with any caution."""
+    from midstride.actors.planning.model import Model
+    from midstride.devices.sim.gym import GymDevice
+    from midstride.devices.sim.gym_state import ExposedState
+    from midstride.devices.sim.models import bundled
+
+    device = problem.world.build()
+    device.close()
+    known = bundled(device)
+    if known:
+        step, parameters = known
+        return Model(step, problem.state_size, parameters), ""
+    if isinstance(device, GymDevice) and isinstance(device.env, ExposedState):
+        return Model(device.env.simulate, problem.state_size), _RANDOM if device.env.random else ""
+    return None
+
+
+def _search_budget(keys: MctsSettings, problem: Problem, actions: int) -> "SearchBudget":
+    """Fit the budget to the period, the device's delay and the tree's size. Raises BadInput."""
+    from midstride.actors.planning.mcts import SearchBudget
+    from midstride.actors.planning.search import vertex_bytes
+
+    timed = isinstance(keys.budget, float)
+    if timed and keys.deadline:
+        raise BadInput("A duration in agent.budget is the deadline. Remove agent.deadline.")
+    delay = math.floor(problem.delay_s / problem.period_s + 1e-6)
+    slot_s = THINKING_SHARE * ((delay + 1) * problem.period_s - problem.delay_s)  # to search for, in each period
+    deadline_s = float(keys.budget) if timed else keys.deadline or slot_s
+    if deadline_s > MOST_PERIODS * slot_s:
+        raise BadInput(f"A search can take at most {MOST_PERIODS * slot_s:g}s at this period. Give it less time.")
+    periods = max(math.ceil(deadline_s / slot_s - 1e-6), 1)
+    room = min(MOST_TREE_BYTES // vertex_bytes(problem.state_size, actions), 2 * MOST_SIMULATIONS)
+    if timed:
+        least = most = max(min(int(deadline_s / _FASTEST_SIMULATION_S), room // 2), 1)
+    elif keys.budget == "adaptive":
+        least, most = keys.least, keys.most
+    else:
+        least = most = int(keys.budget)
+    if least > most:
+        raise BadInput("agent.least is above agent.most. Swap them.")
+    if most >= room:
+        raise BadInput(f"The tree has room for {room - 1:,} simulations here. Lower agent.budget or agent.most.")
+    return SearchBudget(least, most, min(_TREE_BUDGETS * most + 64, room), deadline_s / periods, periods, delay)
+
+
+def _count_actions(space: AnySpace) -> int:
     if not isinstance(space, Discrete):
         raise BadInput(f'mcts needs discrete actions, and this world has {space}. Use agent.kind = "sac".')
     return int(space.n)

@@ -1,84 +1,91 @@
-"""The `[agent]` table of TempoRL, which is tabular over features, and otherwise a skip head on DQN or SAC."""
+"""The `[agent]` table of `temporl`, and its builders.
 
-from typing import TYPE_CHECKING, Any, TypeVar
+It has three forms: tabular over features, and otherwise a skip head on SAC or on DQN. Only the world tells which, so
+the keys of all three are taken unset. A stored experiment.toml holds only those that were given, so stored runs depend
+on each form's defaults: those below, and SAC's and DQN's own.
+"""
 
+from typing import Annotated, Self, TypeVar
+
+import numpy as np
 from gymnasium.spaces import Box, flatdim
 from numpy.random import Generator
-from pydantic import Field, ValidationError, create_model
+from pydantic import Field, ValidationError, model_validator
 
-from midstride.actors.policy import Problem
-from midstride.config.agents.deep import DqnSettings, SacSettings
-from midstride.config.agents.linear import EpsilonKeys, StepSize
-from midstride.config.settings import AgentSettings, Share, Table
-from midstride.learners.learner import Agent
+from midstride.actors.policy import Policy, Problem
+from midstride.config.agents import shared_deep as deep
+from midstride.config.agents import shared_linear as linear
+from midstride.config.agents.dqn import DqnBuilder, DqnSettings
+from midstride.config.agents.sac import SacBuilder, SacSettings
+from midstride.config.settings import (
+    AgentSettings,
+    Duration,
+    PositiveDuration,
+    Share,
+    Table,
+)
+from midstride.learners.builder import AgentBuilder
+from midstride.learners.learner import Learner
+from midstride.runtime.arrays import Weights
 from midstride.runtime.errors import BadInput
 
 Keys = TypeVar("Keys", bound=Table)
 
-
-class _Tabular(EpsilonKeys):
-    step_size: StepSize = 0.5
-
-
-class _Head(Table):
-    decision_cost: float = Field(0.1, ge=0)
-    hold_epsilon: Share = 0.2
+_DECISION_COST = 0.1
+_HOLD_EPSILON = 0.2
+_SAC_STEP_SIZE = 5e-4
+_HEAD_KEYS = ("decision_cost", "hold_epsilon")
 
 
-# A run's experiment.toml holds only those of a form's keys that were given. So stored runs depend on these defaults.
-class _OnSac(_Head, SacSettings):
-    step_size: Share = 5e-4
-
-
-class _OnDqn(_Head, DqnSettings):
-    pass
-
-
-# The form is known only once the world is. So each form's keys are taken here, unset, and get its defaults later.
-_FORM_KEYS: dict[str, Any] = {
-    name: (field.rebuild_annotation() | None, None)
-    for form in (_Tabular, _OnDqn, _OnSac)
-    for name, field in form.model_fields.items()
-    if name not in AgentSettings.model_fields
-}
-if TYPE_CHECKING:
-    _AnyForm = AgentSettings
-else:
-    _AnyForm = create_model("_AnyForm", __base__=AgentSettings, **_FORM_KEYS)
-
-
-class TemporlSettings(_AnyForm):
+class TemporlSettings(AgentSettings):
     states = "either"
 
     kind: str = "temporl"
+    step_size: Share | None = None
+
+    # Tabular. The form on DQN has `epsilon` too.
+    epsilon: Share | None = None
+    final_epsilon: Share | None = None
+    epsilon_episodes: linear.Episodes | None = None
+    epsilon_time: PositiveDuration | None = None
+
+    # On SAC or DQN
+    hidden: deep.Widths | None = None
+    layer_norm: bool | None = None
+    batch: deep.BatchSize | None = None
+    updates_per_step: deep.UpdatesPerStep | None = None
+    warmup: deep.Warmup | None = None
+    replay_size: deep.ReplaySize | None = None
+    target_rate: deep.TargetRate | None = None
+    n_step: deep.Steps | None = None
+    noise_time: Duration | None = None
+    decision_cost: Annotated[float, Field(ge=0)] | None = None
+    hold_epsilon: Share | None = None
+
+    # On DQN
+    epsilon_steps: deep.DecaySteps | None = None
+
+    # On SAC
+    actor_every: deep.Steps | None = None
+    temperature: deep.Temperature | None = None
+    entropy: deep.Entropy | None = None
+
     max_hold: int = Field(7, ge=1, le=1000)
 
-    def build(self, problem: Problem, rng: Generator) -> Agent:
+    def builder(self, problem: Problem, rng: Generator) -> AgentBuilder:
         if problem.features is not None:
-            from midstride.actors.linear import SkipGreedy
-            from midstride.learners.linear.temporl import SkipLearner
+            return TabularTemporlBuilder(self._keys_of(TabularKeys, "over a table or tiles"), self.max_hold, problem)
+        if isinstance(problem.action_space, Box):
+            sac = self._keys_of(SacSettings, "on SAC", _HEAD_KEYS).with_default("step_size", _SAC_STEP_SIZE)
+            return DeepTemporlBuilder(self, sac.builder(problem, rng), problem, rng)
+        dqn = self._keys_of(DqnSettings, "on DQN", _HEAD_KEYS)
+        return DeepTemporlBuilder(self, dqn.builder(problem, rng), problem, rng)
 
-            keys = self._form(_Tabular, "over a table or tiles")
-            learner = SkipLearner(problem, self.max_hold, keys.step_size, keys.schedule())
-            return Agent(SkipGreedy(self.max_hold), learner, SkipGreedy(self.max_hold, explore=False))
-
-        from midstride.actors.nets.network import mlp
-        from midstride.actors.temporl import SkipPolicy
-        from midstride.learners.deep.temporl import SkipRule
-
-        space = problem.action_space
-        deep = self._form(_OnSac, "on SAC") if isinstance(space, Box) else self._form(_OnDqn, "on DQN")
-        base, exploring, greedy = deep.parts(problem, rng, extras=1)
-        layout = mlp(problem.state_size + flatdim(space), deep.hidden, self.max_hold)
-        return deep.agent(
-            SkipRule(base, problem, layout, deep.step_size, rng),
-            SkipPolicy(exploring, layout, problem, deep.decision_cost, deep.hold_epsilon),
-            SkipPolicy(greedy, layout, problem, deep.decision_cost, 0.0),
-        )
-
-    def _form(self, form: type[Keys], name: str) -> Keys:
-        given = self.model_dump(include=set(_FORM_KEYS), exclude_none=True)
-        if foreign := sorted(given.keys() - form.model_fields.keys()):
+    def _keys_of(self, form: type[Keys], name: str, also_allowed: tuple[str, ...] = ()) -> Keys:
+        """The keys that were given, with the form's defaults for the rest. Raises BadInput for another form's."""
+        given = self.model_dump(exclude={*AgentSettings.model_fields, "max_hold", *also_allowed}, exclude_none=True)
+        foreign = sorted(given.keys() - form.model_fields.keys())
+        if foreign:
             raise BadInput(f"agent.{foreign[0]} does not apply to temporl {name}, which this world gets. Remove it.")
         try:
             return form.model_validate(given)
@@ -86,3 +93,73 @@ class TemporlSettings(_AnyForm):
             fault = error.errors()[0]
             where = ".".join(["agent", *map(str, fault["loc"])])
             raise BadInput(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
+class TabularKeys(Table):
+    epsilon: Share = 0.1
+    final_epsilon: Share | None = None
+    epsilon_episodes: linear.Episodes | None = None
+    epsilon_time: PositiveDuration | None = None
+    step_size: linear.StepSize = 0.5
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        linear.check_epsilon_schedule(self)
+        return self
+
+
+class TabularTemporlBuilder(AgentBuilder):
+    states = "features"
+
+    def __init__(self, keys: TabularKeys, max_hold: int, problem: Problem) -> None:
+        self._keys = keys
+        self._problem = problem
+        self._max_hold = max_hold
+        self._q_shape = linear.action_values_shape(problem, "temporl over a table or tiles")
+        self._skip_shape = linear.table_shape(problem, self._q_shape[1] * max_hold)
+
+    def make_policy(self, greedy: bool) -> Policy:
+        from midstride.actors.linear import SkipGreedy
+
+        return SkipGreedy(self._max_hold, explore=not greedy)
+
+    def make_learner(self) -> Learner:
+        from midstride.learners.linear.temporl import SkipLearner
+
+        q, skip = np.zeros(self._q_shape), np.zeros(self._skip_shape)
+        return SkipLearner(q, skip, self._problem, self._keys.step_size, linear.epsilon_schedule(self._keys))
+
+    def example_weights(self) -> Weights:
+        return {"q": np.zeros(self._q_shape), "skip": np.zeros(self._skip_shape), "_epsilon": np.ones(1)}
+
+
+class DeepTemporlBuilder(AgentBuilder):
+    """Adds a skip head to the parts that `base` builds."""
+
+    states = "vector"
+
+    def __init__(self, keys: TemporlSettings, base: SacBuilder | DqnBuilder, problem: Problem, rng: Generator) -> None:
+        from midstride.actors.nets.network import mlp
+
+        self.base = base
+        self.decision_cost = _DECISION_COST if keys.decision_cost is None else keys.decision_cost
+        self.hold_epsilon = _HOLD_EPSILON if keys.hold_epsilon is None else keys.hold_epsilon
+        self._problem = problem
+        self._rng = rng
+        self._layout = mlp(problem.state_size + flatdim(problem.action_space), base.keys.hidden, keys.max_hold)
+
+    def make_policy(self, greedy: bool) -> Policy:
+        from midstride.actors.temporl import SkipPolicy
+
+        epsilon = 0.0 if greedy else self.hold_epsilon
+        return SkipPolicy(self.base.make_policy(greedy), self._layout, self._problem, self.decision_cost, epsilon)
+
+    def make_learner(self) -> Learner:
+        from midstride.learners.deep.temporl import SkipRule
+
+        keys = self.base.keys
+        rule = SkipRule(self.base.make_rule(extras=1), self._problem, self._layout, keys.step_size, self._rng)
+        return deep.replay_learner(rule, keys, self._problem)
+
+    def example_weights(self) -> Weights:
+        return self.base.example_weights() | deep.blank_weights(self._problem, skip=self._layout)

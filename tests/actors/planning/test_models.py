@@ -91,7 +91,7 @@ def test_racecar_and_its_model_follow_a_kinematic_bicycle(call):
         expected = pytest.approx([away.real, away.imag, -abs(away), 0], abs=1e-4)
         assert call(model, seen, action) == expected
         car.write(0, action)
-        seen, reward, terminated, truncated = car.read(0)
+        seen, reward, terminated, truncated, *_ = car.read(0)
         assert [*seen, reward, terminated] == expected
         assert truncated == (number == 20)
 
@@ -137,7 +137,7 @@ def test_a_failure_is_explained(call, compiles):
     causes = ["ValueError: off the map .*test_models.py, line", "NaN or infinity", "IndexError", "ZeroDivisionError"]
     for action, cause in enumerate(causes, 1):
         assert call(model, [2.5], action) is None
-        assert re.search(rf"action {action} in state \[2.5\]: .*{cause}", model.trouble())
+        assert re.search(rf"action {action} in state \[2.5\]: .*{cause}", model.explain_failure())
         assert call(model, [2.5], 0) == [2.5, -0.25, 0]
 
 
@@ -145,7 +145,7 @@ def test_an_interrupt_in_a_python_model_is_not_swallowed(call):
     model = Model(Mock(side_effect=KeyboardInterrupt, spec=[]), 1)
     assert call(model, [0], 0) is None
     with pytest.raises(KeyboardInterrupt):
-        model.trouble()
+        model.explain_failure()
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ class Searcher:
 
 
 class Table:
-    """A random tree whose nodes are numbered as in a heap. Some branches end early."""
+    """A random tree whose vertices are numbered as in a heap. Some branches end early."""
 
     def __init__(self, rng, actions, depth):
         self.actions, count = actions, (actions ** (depth + 1) - 1) // (actions - 1)
@@ -49,15 +49,15 @@ class Table:
         child = int(state[0]) * self.actions + action + 1
         return [child], self.rewards[child], self.ends[child]
 
-    def exhaustive(self, node, discount):
-        """Each action's value, and the number of nodes below."""
-        values, nodes = [], 0
+    def exhaustive(self, vertex, discount):
+        """Each action's value, and the number of vertices below."""
+        values, vertices = [], 0
         for action in range(self.actions):
-            (child,), reward, ends = self([node], action)
+            (child,), reward, ends = self([vertex], action)
             later, below = ([0], 0) if ends else self.exhaustive(child, discount)
             values.append(reward + discount * max(later))
-            nodes += 1 + below
-        return values, nodes
+            vertices += 1 + below
+        return values, vertices
 
 
 def walk(state, action):
@@ -70,15 +70,15 @@ def test_agrees_with_exhaustive_search_whatever_the_network_says(seed):
     rng = np.random.default_rng(seed)
     table = Table(rng, actions=int(rng.integers(2, 5)), depth=int(rng.integers(1, 5)))
     searcher = Searcher(table, table.actions, 400, rng, exploration=rng.choice([0, 0.05, 1]))
-    node, ended, fresh = 0, False, True
+    vertex, ended, fresh = 0, False, True
     while not ended:
-        values, nodes = table.exhaustive(node, 0.9)
-        choice = searcher.decide(node)
+        values, vertices = table.exhaustive(vertex, 0.9)
+        choice = searcher.decide(vertex)
         assert choice.action == np.argmax(values)
         assert choice.extras[-1] == pytest.approx(max(values), abs=1e-5)
         assert searcher.tree.edges[0]["q"] == pytest.approx(values)
-        assert searcher.made == (nodes if fresh else 0)  # the kept subtree is already solved
-        (node,), _, ended = table([node], choice.action)
+        assert searcher.made == (vertices if fresh else 0)  # the kept subtree is already solved
+        (vertex,), _, ended = table([vertex], choice.action)
         fresh = False
 
 
@@ -110,18 +110,18 @@ def test_no_simulations_gives_the_policys_own_action_and_nothing_to_learn():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_kept_subtree_is_whole_and_true_to_the_model(seed):
     searcher, x, kept = Searcher(walk, 3, 40, np.random.default_rng(seed), capacity=150), 0, 0
-    _, nodes, edges, states, *_ = searcher.tree
+    _, vertices, edges, states, *_ = searcher.tree
     for _ in range(30):
         x += searcher.decide(x).action - 1
-        size = searcher.tree.head[0]["size"]
+        size = searcher.tree.header[0]["size"]
         kept += size > 41
         assert size <= 150
         assert sorted(edges[:size]["child"][edges[:size]["child"] > 0]) == list(range(1, size))
-        assert (edges[:size]["visits"].sum(1) == nodes[:size]["count"] - 1).all()
+        assert (edges[:size]["visits"].sum(1) == vertices[:size]["count"] - 1).all()
         for parent, action in zip(*np.nonzero(edges[:size]["child"]), strict=True):
             child = edges[parent, action]["child"]
-            assert nodes[child]["parent"] == parent
-            assert ((states[child, 0],), nodes[child]["reward"], False) == walk(states[parent], action)
+            assert vertices[child]["parent"] == parent
+            assert ((states[child, 0],), vertices[child]["reward"], False) == walk(states[parent], action)
     assert kept > 10
 
 

@@ -2,7 +2,6 @@
 
 import math
 import tomllib
-from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -16,7 +15,8 @@ from pydantic import ValidationError
 import midstride
 from midstride.actors.nets.network import mlp
 from midstride.actors.policy import Problem
-from midstride.config.agents.deep import DqnSettings, SacSettings
+from midstride.config.agents.dqn import DqnSettings
+from midstride.config.agents.sac import SacSettings
 from midstride.config.agents.temporl import TemporlSettings
 from midstride.learners.deep.replay import ReplayBuffer
 from midstride.learners.deep.temporl import cut_to_holds
@@ -166,8 +166,8 @@ def test_defaults_follow_the_spaces_and_are_stored(task, key, given, stored, mon
 
 
 def test_hardware_keeps_a_narrow_policy_however_many_its_joints():
-    arm = SimpleNamespace(hardware=True, action_space=Box(-1, 1, (6,)))
-    assert SacSettings().resolved(0.02, arm).entropy == -1
+    arm = Problem(2, Box(-1, 1, (6,)), 0.02, 2.0, hardware=True)
+    assert SacSettings().resolved(arm).entropy == -1
 
 
 def test_states_pass_unchanged_without_normalising():

@@ -5,9 +5,10 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from midstride.actors.policy import Problem
-from midstride.config.agents.deep import DqnSettings, SacSettings
+from midstride.config.agents.dqn import DqnSettings
+from midstride.config.agents.sac import SacSettings
 from midstride.learners.deep import sac
-from midstride.learners.deep.optimiser import adam, trail
+from midstride.learners.deep.optimiser import adam, polyak_update
 from midstride.learners.deep.replay import put
 from midstride.runtime.experience import Choice, Transition
 
@@ -19,7 +20,7 @@ ROWS = 13
 def filled(settings, space, networks):
     """A rule with random experience, and with parameters and targets that all differ."""
     rng = np.random.default_rng(0)
-    rule, _, _ = settings.parts(Problem(5, space, 0.1, 0.5), rng)
+    rule = settings.builder(Problem(5, space, 0.1, 0.5), rng).make_rule()
     space.seed(0)
     for _ in range(50):
         state, after = rng.standard_normal((2, 5), np.float32)
@@ -82,7 +83,7 @@ def test_sac_survives_a_saturated_actor():
     rule = filled(SacSettings(batch=ROWS), Box(-1, 1, (1,)), lambda rule: (rule.actor,))
     rule.actor.parameters[:] *= 1e3
     rule.update(1, np.random.default_rng(1))
-    put(rule.batch.states, rule.actor.tape, 0)
+    put(rule.batch.states, rule.actor.activations, 0)
     entropy = sac.actor_gradient(
         rule.actor, *rule.critics, np.float32(1), rule.batch.states, rule._noise[0], rule._draws
     )
@@ -130,5 +131,5 @@ def test_idle_moments_never_become_denormal():
 
 def test_a_target_trails():
     target = np.array([0, 8], np.float32)
-    trail(target, np.array([4, 0], np.float32), 0.25)
+    polyak_update(target, np.array([4, 0], np.float32), 0.25)
     assert target.tolist() == [1, 6]

@@ -3,12 +3,12 @@ import pytest
 from gymnasium.spaces import Discrete
 from scipy.special import log_softmax
 
-from midstride.actors.nets.network import forward, initialise, inputs, mlp, new_tape, outputs
-from midstride.actors.planning.search import BASELINE, EXPLORATION, FAMILIARITY, LOST, UNIT
+from midstride.actors.nets.network import forward, initialise, inputs, mlp, new_activations, outputs
+from midstride.actors.planning.search import BASELINE, EXPLORATION, FAMILIARITY, UNINFORMED, UNIT
 from midstride.actors.policy import Problem
-from midstride.learners.deep.mcts import MctsRule, search_gradient
-from midstride.learners.deep.off_policy import Memory, ReplayLearner
-from midstride.learners.deep.optimiser import trainee
+from midstride.learners.deep.mcts import MctsRule, SearchMemory, search_gradient
+from midstride.learners.deep.off_policy import ReplayLearner
+from midstride.learners.deep.optimiser import trainable
 from midstride.runtime.arrays import sha256, snapshot
 from midstride.runtime.experience import Choice, Transition
 
@@ -16,7 +16,7 @@ LAYOUT = mlp(1, (16,), 3, layer_norm=True)
 
 
 def learner():
-    memory = Memory(Problem(1, Discrete(2), 0.01, 1.0), 3, 100, hopeful=True)
+    memory = SearchMemory(Problem(1, Discrete(2), 0.01, 1.0), 3, 100, optimistic=True)
     rule = MctsRule(
         memory, LAYOUT, np.random.default_rng(0),
         period_s=0.01, batch=16, step_size=0.01, exploration=0.05, exploration_steps=10, curiosity=0.5,
@@ -30,15 +30,15 @@ def step(reward=-1.0, extras=None, terminated=False, elapsed_s=0.01, state=0.0):
 
 
 def predict(parameters, states):
-    tape = new_tape(LAYOUT, len(states))
-    inputs(LAYOUT, tape)[:] = states
-    forward(LAYOUT, parameters, tape)
-    return outputs(LAYOUT, tape).astype(float)
+    activations = new_activations(LAYOUT, len(states))
+    inputs(LAYOUT, activations)[:] = states
+    forward(LAYOUT, parameters, activations)
+    return outputs(LAYOUT, activations).astype(float)
 
 
 def test_the_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
-    network, states = trainee(LAYOUT, initialise(LAYOUT, rng), 3), np.float32([[-1], [0.5], [2]])
+    network, states = trainable(LAYOUT, initialise(LAYOUT, rng), 3), np.float32([[-1], [0.5], [2]])
     targets = np.float32([[0.25, 0.75, 7], [0, 0, 0], [1, 0, -3]])
 
     def loss(parameters):
@@ -82,7 +82,7 @@ def test_it_explores_only_until_something_happens(steps, familiarity, lost):
     student = learner()
     for it in steps:
         student.observe(it)
-    assert student.weights()["scales"][[FAMILIARITY, LOST]].tolist() == [familiarity, lost]
+    assert student.weights()["scales"][[FAMILIARITY, UNINFORMED]].tolist() == [familiarity, lost]
 
 
 def test_a_restored_learner_goes_on_the_same():

@@ -5,7 +5,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from midstride.actors.policy import Problem
-from midstride.config.agents.pipelines import PipelinedDqn, PipelinedSac
+from midstride.config.agents.dqn import DqnSettings
+from midstride.config.agents.sac import SacSettings
 from midstride.runtime.experience import Choice, Transition
 
 from support import oracle
@@ -47,7 +48,7 @@ def through(layout, parameters, seen):
 
 def test_sac(variant, hidden):
     keys = {"temperature": 0.3, "actor_every": 1, "target_rate": 1e-30}
-    rule, batch, seen, next_seen = trained(PipelinedSac, variant, hidden, Box(-3, 5, (2,)), "actor", **keys)
+    rule, batch, seen, next_seen = trained(SacSettings, variant, hidden, Box(-3, 5, (2,)), "actor", **keys)
     actor, layout = rule.actor, rule.critics[0].layout
 
     def soft_value(parameters, seen, states, noise):
@@ -73,7 +74,7 @@ def test_sac(variant, hidden):
 
 
 def test_dqn(variant, hidden):
-    rule, batch, seen, next_seen = trained(PipelinedDqn, variant, hidden, Discrete(4), "values")
+    rule, batch, seen, next_seen = trained(DqnSettings, variant, hidden, Discrete(4), "values")
     values, rows = rule.values, np.arange(ROWS)
     preferred, trailing = (through(values.layout, p, next_seen) for p in (values.parameters, rule.target))
     targets = batch.returns + batch.discounts * trailing[rows, preferred.argmax(1)]

@@ -6,7 +6,7 @@ from gymnasium.spaces import Discrete
 
 from midstride.actors.perception.normaliser import LIMIT, Statistics
 from midstride.actors.policy import Problem
-from midstride.learners.deep.off_policy import Memory
+from midstride.learners.deep.memory import ReplayMemory
 from midstride.learners.deep.replay import DEFAULT_BYTES, ReplayBuffer, draw, gather, new_batch
 from midstride.runtime.experience import Choice, Transition
 
@@ -89,11 +89,15 @@ def test_statistics_match_numpy_and_silence_constant_sensors():
 
 def test_reward_statistics():
     problem = Problem(1, Discrete(2), 1.0, HALF_LIFE_1_S)
-    plain, hopeful, rare = Memory(problem, 1, 9), Memory(problem, 1, 9, hopeful=True), Memory(problem, 1, 9)
-    for memory in (plain, hopeful):
+    plain, optimistic, rare = (
+        ReplayMemory(problem, 1, 9),
+        ReplayMemory(problem, 1, 9, optimistic=True),
+        ReplayMemory(problem, 1, 9),
+    )
+    for memory in (plain, optimistic):
         memory.add(step(0, -1.0), 0)
         memory.add(step(1, -7.0, terminated=True), 0)
-    assert (plain.reward_scale, plain.baseline, hopeful.baseline) == pytest.approx((1 / 5, -8 / 1.5, 0))
+    assert (plain.reward_scale, plain.baseline, optimistic.baseline) == pytest.approx((1 / 5, -8 / 1.5, 0))
     for number in range(1000):
         rare.add(step(number, 2.0 * (number == 500)), 0)
     assert rare.reward_scale == 5

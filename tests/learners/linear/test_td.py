@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from midstride.learners.linear.exploration import Schedule
+from midstride.learners.linear.exploration import EpsilonSchedule
 from midstride.runtime.errors import BadInput
 from midstride.runtime.experience import Choice
 
@@ -102,7 +102,7 @@ def test_boredom_fades_with_the_root_of_time_spent_and_survives_a_checkpoint():
 
 
 def test_schedules_count_episodes_or_seconds():
-    by_episode, by_time = Schedule(1, 0.2, 4), Schedule(1, 0.2, 4, in_seconds=True)
+    by_episode, by_time = EpsilonSchedule(1, 0.2, 4), EpsilonSchedule(1, 0.2, 4, in_seconds=True)
     for schedule in (by_episode, by_time):
         schedule.advance(step(0, 0, 0, 1, 0))
         schedule.advance(step(1, 0, 0, 2, None))
