@@ -23,12 +23,14 @@ NEW_ROWS = 200  # two seconds at 100 Hz
 
 
 def measure(folder, state_size, capacity):
-    buffer, checkpoints = ReplayBuffer(state_size, 1, capacity), Checkpoints(folder, print)
+    buffer = ReplayBuffer(state_size, 1, capacity)
+    checkpoints = Checkpoints(folder, print)
 
     def save_ms(rows):
         buffer.written += rows
         buffer.oldest = max(0, buffer.written - capacity)
-        first, began = max(checkpoints.saved_rows, buffer.oldest), time.process_time()
+        first = max(checkpoints.saved_rows, buffer.oldest)
+        began = time.process_time()
         checkpoints.keep(Checkpoint(0, {}, {}, STATE, buffer.oldest, first, buffer.rows(first, buffer.written)), {})
         checkpoints.write()
         return (time.process_time() - began) * 1e3
@@ -38,7 +40,8 @@ def measure(folder, state_size, capacity):
     while not buffer.oldest:  # a block at a time gives the files that a run would, sooner
         save_ms(block_rows)
     full_ms = statistics.median(save_ms(NEW_ROWS) for _ in range(40))
-    began, sizes = time.process_time(), [path.stat().st_size for path in folder.iterdir()]
+    began = time.process_time()
+    sizes = [path.stat().st_size for path in folder.iterdir()]
     checkpoints.restore()
     print(
         f"state of {state_size}: {empty_ms:.1f} ms when empty, {full_ms:.1f} ms when full; "

@@ -17,12 +17,17 @@ from midstride.runtime.transport.sockets import Links, Remote, new_keys
 
 def cost(message, encrypted, repeats):
     """The frame's bytes, and processor seconds for each."""
-    topic, codec, keys, arrived = TOPICS[type(message)], Codec(), new_keys(), []
+    topic = TOPICS[type(message)]
+    codec = Codec()
+    keys = new_keys()
+    arrived = []
     with scratch_folder() as folder:
-        sender, receiver = Links(folder, "sender", []), Links(folder, "receiver", [topic])
+        sender = Links(folder, "sender", [])
+        receiver = Links(folder, "receiver", [topic])
         key, ports = receiver.listen("127.0.0.1", [topic], keys.public)
         sender.route("receiver", topic, Remote("127.0.0.1", ports[topic.name], key, keys) if encrypted else folder)
-        descriptors, times = [inlet.descriptor for inlet in receiver.inlets], []
+        descriptors = [inlet.descriptor for inlet in receiver.inlets]
+        times = []
         for number in range(repeats):
             times.append(time.process_time())
             sender.send("receiver", topic, frame := codec.encode(("sender", 0, number, 0, message)))
@@ -38,7 +43,8 @@ def cost(message, encrypted, repeats):
 
 
 if __name__ == "__main__":
-    state, choice = np.zeros(17, np.float32), Choice(np.zeros(6, np.float32))
+    state = np.zeros(17, np.float32)
+    choice = Choice(np.zeros(6, np.float32))
     messages = {"a transition": (Transition(state, choice, 0.0, 0.01, state, choice, False, True), 3000)}
     for size in (2**14, 2**18, 2**22):
         messages[f"weights of {size // 256} KiB"] = (

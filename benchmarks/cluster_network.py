@@ -96,10 +96,8 @@ def partition(network, robot, args):
         hosts.cut(robot, trainer)
         time.sleep(args.seconds)
         after = until()
-        missed, decisions = (
-            after["missed"] - before["missed"],
-            after["counts"]["scheduled"] - before["counts"]["scheduled"],
-        )
+        missed = after["missed"] - before["missed"]
+        decisions = after["counts"]["scheduled"] - before["counts"]["scheduled"]
         print(
             f"cut off for {args.seconds} s: {1 - missed / decisions:.2%} of {decisions} decisions on time", flush=True
         )

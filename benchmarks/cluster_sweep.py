@@ -17,7 +17,8 @@ def sweep(cores, seeds, episodes):
         began_s = time.monotonic()
         command = [*confined, sys.executable, "-m", "midstride", "sweep", "Pendulum-v1", *options]
         printed = subprocess.run(command, capture_output=True, check=True).stdout
-        took_s, runs = time.monotonic() - began_s, json.loads(printed)["settings"][0]["runs"]
+        took_s = time.monotonic() - began_s
+        runs = json.loads(printed)["settings"][0]["runs"]
         within_s = sum(json.loads(Path(run["folder"], "summary.json").read_text())["wall_seconds"] for run in runs)
     print(f"cores {cores}: {took_s:.1f} s, of which {took_s - within_s / cores:.1f} s outside the runs' own loops")
     return took_s, [run["mean_return"] for run in runs]

@@ -15,9 +15,13 @@ import gymnasium
 import midstride
 
 FIRST_START = 1000
-PENDULUM_MARK, PENDULUM_EPISODES = -300, 20
+PENDULUM_MARK = -300
+PENDULUM_EPISODES = 20
 TASKS = {"CartPole-v1": (475, None), "Acrobot-v1": (-100, "200ms"), "Reacher-v5": (-6, None)}
-EVERY, MOST_STEPS, GREEDY_EPISODES, TEMPORL_STEPS = 2500, 50_000, 20, 10_000
+EVERY = 2500
+MOST_STEPS = 50_000
+GREEDY_EPISODES = 20
+TEMPORL_STEPS = 10_000
 
 
 def passed_after(returns):
@@ -42,14 +46,16 @@ def pendulum(seeds, clock):
 
 def greedy_return(task, episodes, policy, reset=lambda: None):
     """The mean return of any library's policy, from the same starts."""
-    env, total = gymnasium.make(task), 0.0
+    env = gymnasium.make(task)
+    total = 0.0
     for episode in range(episodes):
         observation, _ = env.reset(seed=FIRST_START + episode)
         reset()
         ended = False
         while not ended:
             observation, reward, terminated, truncated, _ = env.step(policy(observation))
-            total, ended = total + float(reward), terminated or truncated
+            total = total + float(reward)
+            ended = terminated or truncated
     return total / episodes
 
 
@@ -76,7 +82,8 @@ def greedy(seeds, clock):
 
 def temporl(seeds, clock):
     for kind in ("sac", "temporl"):
-        returns, decisions = [], []
+        returns = []
+        decisions = []
         for seed in range(seeds or 5):
             with tempfile.TemporaryDirectory() as folder:
                 options = {"clock": clock, "seed": seed, "out": folder, "quiet": True, "set": {"agent.kind": kind}}

@@ -25,7 +25,8 @@ def main():
             summary = midstride.run(
                 "critterbot", period="1ms", duration=arguments.seconds, out=folder, quiet=True
             ).summary
-        learned, reaction = summary["samples"] / summary["steps"], summary["reaction_us"]
+        learned = summary["samples"] / summary["steps"]
+        reaction = summary["reaction_us"]
         print(f"1 kHz: {summary['on_time']:.2%} on time, {learned:.1%} of steps learned from, reaction {reaction} µs")
 
 

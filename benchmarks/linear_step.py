@@ -20,19 +20,25 @@ from midstride.devices.sim.critterbot import Critterbot
 from midstride.learners.linear.traces import CUTOFF
 from midstride.runtime.experience import Transition
 
-STEPS, ROUNDS, GAMMA, LAMBDA, ACTIONS = 5000, 7, 0.99, 0.7, 3
+STEPS = 5000
+ROUNDS = 7
+GAMMA = 0.99
+LAMBDA = 0.7
+ACTIONS = 3
 rng = np.random.default_rng(0)
 
 
 def record():
-    robot, safe = Critterbot(), np.zeros(1, np.float32)
+    robot = Critterbot()
+    safe = np.zeros(1, np.float32)
     perception = Perception(
         PerceptionConfig(history=5, actions=5, features=True), robot.observation_space, robot.action_space, safe
     )
     robot.reset(0, rng)
     steps = []
     for now in range(0, STEPS * 10**7, 10**7):
-        sample, action = robot.read(now), np.float32(rng.normal(0, 40, 1).clip(-93, 93))
+        sample = robot.read(now)
+        action = np.float32(rng.normal(0, 40, 1).clip(-93, 93))
         steps.append((perception.perceive(sample.observation, safe, 0), sample.reward))
         robot.write(now, action)
         perception.chosen(action)
@@ -40,13 +46,16 @@ def record():
 
 
 def ours(agent, steps):
-    choose, observe, weights = agent.policy.choose, agent.learner.observe, agent.learner.weights()
+    choose = agent.policy.choose
+    observe = agent.learner.observe
+    weights = agent.learner.weights()
     state = steps[0][0]
     choice = choose(weights, state, rng)
     for next_state, reward in steps:
         next_choice = choose(weights, next_state, rng)
         observe(Transition(state, choice, reward, 0.01, next_state, next_choice, False, True))
-        state, choice = next_state, next_choice
+        state = next_state
+        choice = next_choice
 
 
 def dense(features, steps):

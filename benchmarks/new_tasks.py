@@ -30,7 +30,8 @@ TASKS = {
     "Swimmer-v5": 10_000,
     "Pusher-v5": 10_000,
 }
-SEEDS, EPISODES = range(3), 20
+SEEDS = range(3)
+EPISODES = 20
 KEPT = turns.HERE.parent / "runs" / "new-tasks"
 
 
@@ -102,7 +103,8 @@ def measure(peers):
 
     release = turns.call(peers, sb3_version)
     sides = [(KEPT / f"midstride-{source_hash()}", turns.OURS, ours), (KEPT / f"sb3-{release}", peers, sb3)]
-    rows, loads = [], []
+    rows = []
+    loads = []
     for task, steps in TASKS.items():
         mine, theirs = zip(*([kept_run(*side, task, seed) for side in sides] for seed in SEEDS), strict=True)
         world_s = steps * mine[0]["period_s"]

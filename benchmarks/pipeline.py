@@ -33,7 +33,8 @@ def pace(options):
         result = midstride.run(
             "pendulum-pipeline", duration=options.seconds, out=False, quiet=True, set={"agent.pipeline": variant}
         )
-        summary, (every, age) = result.summary, EXPECTED_MS[variant]
+        summary = result.summary
+        (every, age) = EXPECTED_MS[variant]
         every_ms = 1e3 * result.episodes[-1].world_seconds / sum(row.decisions for row in result.episodes)
         p50, p99 = (summary["reaction_us"][rank] / 1e3 for rank in ("p50", "p99"))
         print(
@@ -48,7 +49,8 @@ def frozen(problem, rng, width):
 
     The two wide layers lie between a thin first layer and a thin head.
     """
-    layout, normaliser = mlp(problem.state_size, [width] * 3, 2), Statistics(problem.state_size, False).normaliser
+    layout = mlp(problem.state_size, [width] * 3, 2)
+    normaliser = Statistics(problem.state_size, False).normaliser
     pipeline = Pipeline("parallel", layout, "actor", nanos(problem.period_s))
     policy = PipelinePolicy(pipeline, SacPolicy(layout, problem.action_space, greedy=True))
     learner = SimpleNamespace(observe=None, train=None, save=None, restore=None)
@@ -68,7 +70,8 @@ def actions_per_s(options, workers):
         setup = dry_run(setup, acting=False, learning=False)
         result = launch(PlanBuilder(setup, evaluating=setup.learner().weights()), store, "wide", quiet=True)
     # The first episode is left out: the spare process loads these wide layers then, on the stages' core.
-    rate, age_ms = result.episodes[-1].decisions / options.seconds, result.summary["reaction_us"]["p50"] / 1e3
+    rate = result.episodes[-1].decisions / options.seconds
+    age_ms = result.summary["reaction_us"]["p50"] / 1e3
     layers = np.round(np.array(setup.layers_s) * 1e3, 2).tolist()
     print(
         f"  {len(set(workers))} worker(s): {rate:.0f} actions a second on {age_ms:.1f} ms old input; layers {layers} ms"

@@ -7,8 +7,12 @@ import warnings
 import turns
 
 TITLE = "Rate"
-SECONDS, ROUNDS, ON_TIME = 5, 3, 0.99
-SEPARATE, INLINE, PEER = "midstride, `separate`", "midstride, `inline`", "rtgym + SB3"
+SECONDS = 5
+ROUNDS = 3
+ON_TIME = 0.99
+SEPARATE = "midstride, `separate`"
+INLINE = "midstride, `inline`"
+PEER = "rtgym + SB3"
 RATES_HZ = {
     SEPARATE: [1000, 2000, 2500, 3200, 4000, 5000],
     INLINE: [5000, 8000, 10_000, 12_500, 16_000, 20_000],
@@ -31,7 +35,8 @@ def rtgym_sb3(rate_hz, seed):
 
     from midstride.runtime.clocks.cores import claim_cores, take_role
 
-    pendulum, sent_s = gymnasium.make("Pendulum-v1").unwrapped, []
+    pendulum = gymnasium.make("Pendulum-v1").unwrapped
+    sent_s = []
 
     class Pendulum(rtgym.RealTimeGymInterface):
         def __init__(self):

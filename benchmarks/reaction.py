@@ -9,7 +9,9 @@ import turns
 import midstride
 
 TITLE = "Reaction"
-PERIOD_NS, SECONDS, ROUNDS = 1_000_000, 5, 5
+PERIOD_NS = 1_000_000
+SECONDS = 5
+ROUNDS = 5
 NO_RANDOM_ADDRESSES = 0x40000
 
 

@@ -51,7 +51,8 @@ class Job:
         if working:
             import gymnasium
 
-            self._env, rng = gymnasium.make("Pendulum-v1").unwrapped, np.random.default_rng(0)
+            self._env = gymnasium.make("Pendulum-v1").unwrapped
+            rng = np.random.default_rng(0)
             self._env.reset(seed=0)
             self._layers = [rng.standard_normal(shape, np.float32) / 8 for shape in ((3, 64), (64, 64), (64, 1))]
 
@@ -67,11 +68,14 @@ class Job:
 
 def tick(round_trip, period_ns, seconds, working=False):
     """The world's loop: absolute deadlines, and a late tick is skipped."""
-    job, action = Job(working), None
+    job = Job(working)
+    action = None
     for _ in range(WARM_TRIPS):
         action = round_trip(job.read(action))
     ticks = round(seconds * 1e9 / period_ns)
-    reactions, on_time, due = [], 0, time.monotonic_ns()
+    reactions = []
+    on_time = 0
+    due = time.monotonic_ns()
     end = due + ticks * period_ns
     while (due := due + period_ns) <= end:
         if time.monotonic_ns() - due > period_ns:
@@ -79,7 +83,8 @@ def tick(round_trip, period_ns, seconds, working=False):
         time.sleep(max(0, due - min(60_000, period_ns // 8) - time.monotonic_ns()) / 1e9)
         while time.monotonic_ns() < due:
             pass
-        observation, read = job.read(action), time.monotonic_ns()
+        observation = job.read(action)
+        read = time.monotonic_ns()
         action = round_trip(observation)
         arrived = time.monotonic_ns()
         reactions.append((arrived - read) / 1e3)
@@ -111,7 +116,8 @@ def zmq_ends(folder, cores, hop, sink):
     import zmq
 
     context = zmq.Context()
-    inlet, outlet = context.socket(zmq.PULL), context.socket(zmq.PUSH)
+    inlet = context.socket(zmq.PULL)
+    outlet = context.socket(zmq.PUSH)
     inlet.bind(f"ipc://{folder}/{hop}")
     outlet.connect(f"ipc://{folder}/{sink}")
     take_place(hop, cores)
@@ -152,7 +158,8 @@ class Hop:
         return self._job.act(state)
 
     def link(self, following):
-        self._following, self._arrived = following, threading.Semaphore(0)
+        self._following = following
+        self._arrived = threading.Semaphore(0)
 
     def forward(self, frame):
         self._following.forward.remote(frame)
@@ -203,7 +210,8 @@ def dora_node(hop, control, others, period_ns, seconds, working):
     import pyarrow
     from dora import Node
 
-    node, job = Node(), Job(working)
+    node = Node()
+    job = Job(working)
     take_place(hop, Cores(control, frozenset(others)))
 
     def round_trip(value):

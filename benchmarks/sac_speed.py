@@ -10,7 +10,10 @@ import turns
 from learning import greedy_return
 
 TITLE = "Plain SAC"
-STEPS, WARM_STEPS, SEEDS, EPISODES = 10_000, 400, 5, 50
+STEPS = 10_000
+WARM_STEPS = 400
+SEEDS = 5
+EPISODES = 50
 PLAIN = {"layer_norm": False, "updates_per_step": 1, "actor_every": 1, "target_rate": 0.005, "step_size": 1e-3}
 PLAIN |= {"hidden": [64, 64], "batch": 100, "n_step": 1}
 TORQUE = 2.0

@@ -8,8 +8,12 @@ import turns
 from gymnasium.spaces import Box
 
 TITLE = "One update"
-ROUNDS, SAMPLES, IN_A_CALL = 3, 5000, 20
-SMALL, LARGE = (3, 1, 64, 100), (17, 6, 256, 256)  # inputs, actions, width, batch
+ROUNDS = 3
+SAMPLES = 5000
+IN_A_CALL = 20
+# inputs, actions, width, batch
+SMALL = (3, 1, 64, 100)
+LARGE = (17, 6, 256, 256)
 
 
 def best_s(call):
@@ -27,11 +31,15 @@ def best_rate(_):
 
     def rate(rows, width):
         layout = mlp(width, (), width)
-        parameters, tape = initialise(layout, rng), new_tape(layout, rows)
-        a, b, c = zeros(rows, width), zeros(width, width), zeros(rows, width)
+        parameters = initialise(layout, rng)
+        tape = new_tape(layout, rows)
+        a = zeros(rows, width)
+        b = zeros(width, width)
+        c = zeros(rows, width)
         for array in (tape, a, b):
             array[:] = rng.standard_normal(array.shape)
-        ours_s, blas_s = best_s(lambda: forward(layout, parameters, tape)), best_s(lambda: np.dot(a, b, out=c))
+        ours_s = best_s(lambda: forward(layout, parameters, tape))
+        blas_s = best_s(lambda: np.dot(a, b, out=c))
         return rows * width * width / min(ours_s, blas_s)
 
     return max(rate(100, 64), rate(256, 256), rate(1024, 1024))
@@ -40,7 +48,8 @@ def best_rate(_):
 def multiply_adds(states, actions, width, batch):
     # The actor: two passes forward, then two products back for each layer but the first, which needs one.
     # Each critic: three passes forward, the same way back, and one more pass back, to the action.
-    actor, critic = width * (width + 2 * actions), width * (width + 1)
+    actor = width * (width + 2 * actions)
+    critic = width * (width + 1)
     return batch * (4 * actor + 3 * states * width + 2 * (6 * critic + (4 * states + 5 * actions) * width))
 
 
@@ -52,7 +61,8 @@ def ours(states, actions, width, batch, seed):
     rng = np.random.default_rng(seed)
     settings = SacSettings(hidden=(width, width), batch=batch, layer_norm=False, actor_every=1, n_step=1)
     agent = settings.build(Problem(states, Box(-1, 1, (actions,)), 0.05, 5.0), rng)
-    rule, weights = agent.learner.rule, agent.learner.weights()
+    rule = agent.learner.rule
+    weights = agent.learner.weights()
     for state, after in rng.standard_normal((SAMPLES, 2, states), np.float32):
         choice = agent.policy.choose(weights, state, rng)
         rule.remember(Transition(state, choice, rng.normal(), 0.05, after, None, False, False))
@@ -61,7 +71,8 @@ def ours(states, actions, width, batch, seed):
 
 class Noise(gymnasium.Env):
     def __init__(self, states, actions):
-        self.observation_space, self.action_space = Box(-1, 1, (states,)), Box(-1, 1, (actions,))
+        self.observation_space = Box(-1, 1, (states,))
+        self.action_space = Box(-1, 1, (actions,))
 
     def reset(self, seed=None, options=None):
         return self.observation_space.sample(), {}
@@ -86,9 +97,11 @@ def measure(peers):
     for size in (SMALL, LARGE):
         contenders |= {("ours", size): (turns.OURS, ours, *size), ("sbx", size): (peers, sbx, *size)}
     runs = turns.take_turns(contenders, ROUNDS)
-    rate, rows = max(runs["rate"]), []
+    rate = max(runs["rate"])
+    rows = []
     for size in (SMALL, LARGE):
-        floor_s, ours_s = multiply_adds(*size) / rate, min(runs["ours", size])
+        floor_s = multiply_adds(*size) / rate
+        ours_s = min(runs["ours", size])
         sbx_s = [min(times) for times in zip(*runs["sbx", size], strict=True)]
         name = "{0} inputs, {2}×{2}, batch {3}".format(*size)
         rows.append([name, *(f"{time_s * 1e6:,.0f} µs" for time_s in (floor_s, ours_s, *sbx_s))])

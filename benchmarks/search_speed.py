@@ -23,7 +23,11 @@ from midstride.actors.planning.model import Model
 from midstride.devices.sim.gym import GymDevice
 from midstride.devices.sim.models import bundled
 
-BUDGETS, ROOTS, ROUNDS, DISCOUNT, EXPLORATION = (16, 64, 256), 40, 5, math.exp(-0.01), 1.25
+BUDGETS = (16, 64, 256)
+ROOTS = 40
+ROUNDS = 5
+DISCOUNT = math.exp(-0.01)
+EXPLORATION = 1.25
 rng = np.random.default_rng(0)
 step, constants = bundled(GymDevice(gymnasium.make("CartPole-v1")))
 layout = mlp(4, (64, 64), 3, layer_norm=True)
@@ -49,12 +53,14 @@ def network(x):
 def recurrent(_, __, action, state):
     gravity, pole_mass, mass, length, moment, push, step_s, _, most_x, most_angle, *_ = constants
     _, speed, angle, spin = state.T
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    cos = jnp.cos(angle)
+    sin = jnp.sin(angle)
     shove = (jnp.where(action == 1, push, -push) + moment * spin**2 * sin) / mass
     spin_rate = (gravity * sin - cos * shove) / (length * (4 / 3 - pole_mass * cos**2 / mass))
     state = state + step_s * jnp.stack([speed, shove - moment * spin_rate * cos / mass, spin, spin_rate], 1)
     fell = (abs(state[:, 0]) > most_x) | (abs(state[:, 2]) > most_angle)
-    (logits, value), discount = network(state), jnp.where(fell, 0.0, DISCOUNT)
+    (logits, value) = network(state)
+    discount = jnp.where(fell, 0.0, DISCOUNT)
     return mctx.RecurrentFnOutput(reward=jnp.ones(1), discount=discount, prior_logits=logits, value=value), state
 
 
@@ -85,8 +91,10 @@ def check_sameness(model, state):
 def compare(model, budget, roots):
     policy = MctsPolicy(model, layout, SearchBudget(budget, budget, budget + 1, 1.0), DISCOUNT, 0)
     search = partial(their_search, budget, jax.random.key(0))
-    jitted, looped = jax.jit(search), jax.jit(partial(jax.lax.map, search))
-    on_device, stacked = [jnp.array(root) for root in roots], jnp.array(roots)
+    jitted = jax.jit(search)
+    looped = jax.jit(partial(jax.lax.map, search))
+    on_device = [jnp.array(root) for root in roots]
+    stacked = jnp.array(roots)
     assert sum(our_search(policy, root) for root in roots) == budget * ROOTS
     sides = [
         lambda: [our_search(policy, root) for root in roots],
@@ -107,7 +115,8 @@ def compare(model, budget, roots):
 
 
 def main():
-    model, roots = Model(step, 4, constants), rng.uniform(-0.05, 0.05, (ROOTS, 4)).astype(np.float32)
+    model = Model(step, 4, constants)
+    roots = rng.uniform(-0.05, 0.05, (ROOTS, 4)).astype(np.float32)
     check_sameness(model, roots[0])
     for budget in BUDGETS:
         compare(model, budget, roots)

@@ -14,16 +14,20 @@ from midstride.devices.robots.feetech import FAMILY
 from midstride.devices.robots.reading_filter import JumpFilter, possible
 from midstride.runtime.durations import MILLISECOND
 
-TRIALS, PER_READING, PERIOD_MS = 1_000_000, 500, 50
+TRIALS = 1_000_000
+PER_READING = 500
+PERIOD_MS = 50
 
 
 class OneReplyPort:
     """A port that holds one reply."""
 
-    baud, data = 1_000_000, b""
+    baud = 1_000_000
+    data = b""
 
     def read(self, deadline):
-        data, self.data = self.data, b""
+        data = self.data
+        self.data = b""
         return data
 
     def now(self):
@@ -31,8 +35,12 @@ class OneReplyPort:
 
 
 def main():
-    rng, port, servo = Random(0), OneReplyPort(), Sts3215(1, lambda *entry: None, "position")
-    line, jumps, model = SdkPort(port), JumpFilter(speed_limit=1.0), FAMILY.model(servo.read(*FAMILY.identity))
+    rng = Random(0)
+    port = OneReplyPort()
+    servo = Sts3215(1, lambda *entry: None, "position")
+    line = SdkPort(port)
+    jumps = JumpFilter(speed_limit=1.0)
+    model = FAMILY.model(servo.read(*FAMILY.identity))
     packets = FAMILY.packets(line)
     checksum = in_range = believed = wrong = 0
     worst = [0.0] * 5
@@ -42,7 +50,9 @@ def main():
         for _ in range(PERIOD_MS):
             servo.step(now)
         state = servo.read(*FAMILY.state)
-        truth, whole, before = FAMILY.reading(model, state), servo.wire.status(1, 0, state), jumps.believed
+        truth = FAMILY.reading(model, state)
+        whole = servo.wire.status(1, 0, state)
+        before = jumps.believed
         for _ in range(PER_READING):
             damaged = bytearray(whole)
             for at in rng.sample(range(len(whole)), rng.randint(1, 3)):

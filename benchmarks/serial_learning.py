@@ -14,11 +14,15 @@ import numpy as np
 import midstride
 from midstride.config.usercode import load
 
-EPISODE_S, EPISODES, LONGEST_S = 3, 10, 180
+EPISODE_S = 3
+EPISODES = 10
+LONGEST_S = 180
 
 
 def standing_still(task):
-    rng, goal, reward = np.random.default_rng(0), load(f"{task}:goal"), load(f"{task}:reward")
+    rng = np.random.default_rng(0)
+    goal = load(f"{task}:goal")
+    reward = load(f"{task}:reward")
     return EPISODE_S * np.mean([reward(SimpleNamespace(position=0, speed=0, goal=goal(rng))) for _ in range(10_000)])
 
 
@@ -37,7 +41,8 @@ def learn(kind, seed):
         result = midstride.run(
             experiment, duration=LONGEST_S, seed=seed, out=False, arm=True, quiet=True, watch=stop_once_learned
         )
-    summary, final = result.summary, recent(result.episodes)
+    summary = result.summary
+    final = recent(result.episodes)
     print(
         f"{kind}, seed {seed}: {'learned' if final >= still / 3 else 'NOT learned'} after "
         f"{summary['wall_seconds']:.0f} s; return {final:.2f}, against {still:.2f} standing still; "

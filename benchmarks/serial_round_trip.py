@@ -18,12 +18,15 @@ from midstride.config.worlds.robots import ArduinoSettings, DynamixelSettings, F
 
 CASES = [(ArduinoSettings, 115200), (ArduinoSettings, 1000000), (FeetechSettings, 1000000)]
 CASES += [(DynamixelSettings, 57600), (DynamixelSettings, 1000000)]
-STEPS, PAUSE_S = 200, 0.003
+STEPS = 200
+PAUSE_S = 0.003
 
 
 def exchanges(port, step):
     """What one step writes, each with the number of bytes that come back."""
-    seen, write, read = [], port.write, port.read
+    seen = []
+    write = port.write
+    read = port.read
 
     def noting_write(data):
         seen.append([data, 0])
@@ -35,9 +38,11 @@ def exchanges(port, step):
             seen[-1][1] += len(data)
         return data
 
-    port.write, port.read = noting_write, noting_read
+    port.write = noting_write
+    port.read = noting_read
     step()
-    port.write, port.read = write, read
+    port.write = write
+    port.read = read
     return seen
 
 

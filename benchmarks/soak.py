@@ -27,7 +27,8 @@ ALLOWED_GROWTH = 0.05
 
 def usage():
     """Megabytes in all, megabytes in the driver, descriptors and processes."""
-    sizes, descriptors = [], 0
+    sizes = []
+    descriptors = 0
     for process in with_descendants([psutil.Process()]):
         with suppress(psutil.Error):
             descriptors += process.num_fds()
@@ -38,17 +39,22 @@ def usage():
 
 class Killer:
     def __init__(self, options):
-        self.samples, self.kills = [], Counter()
-        self._options, self._random, self._due_s = options, random.Random(options.seed), None
+        self.samples = []
+        self.kills = Counter()
+        self._options = options
+        self._random = random.Random(options.seed)
+        self._due_s = None
 
     def __call__(self, session):
         now_s = time.monotonic()
         if session.over or now_s < (self._due_s or 0) or (summary := session.summary())["status"] != "running":
             return
-        first, self._due_s = self._due_s is None, now_s + self._options.kill_every * self._random.uniform(0.75, 1.25)
+        first = self._due_s is None
+        self._due_s = now_s + self._options.kill_every * self._random.uniform(0.75, 1.25)
         if first:
             return
-        figures, victim = usage(), self._random.choice(sorted(summary["workers"]))
+        figures = usage()
+        victim = self._random.choice(sorted(summary["workers"]))
         if summary["samples"] >= self._options.replay:
             self.samples.append(figures)
         total, driver, descriptors, processes = figures
@@ -70,7 +76,8 @@ def main():
     parser.add_argument("--replay", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    killer, changes = Killer(options), {"agent.replay_size": options.replay, "agent.updates_per_step": 1}
+    killer = Killer(options)
+    changes = {"agent.replay_size": options.replay, "agent.updates_per_step": 1}
     with tempfile.TemporaryDirectory() as folder:
         result = midstride.run(
             "Pendulum-v1",
@@ -83,7 +90,8 @@ def main():
             watch=killer,
         )
         sizes = [path.stat().st_size for path in Path(folder, "checkpoints").iterdir()]
-    summary, fifth = result.summary, len(killer.samples) // 5
+    summary = result.summary
+    fifth = len(killer.samples) // 5
     restarts = {name: worker["restarts"] for name, worker in summary["workers"].items()}
     print(
         f"{summary['status']}: {summary['steps']:,} steps, {summary['samples']:,} samples; kills {dict(killer.kills)}"

@@ -10,7 +10,8 @@ import psutil
 import turns
 
 TITLE = "Start and memory"
-ROUNDS, SETTLED_S = 3, 8
+ROUNDS = 3
+SETTLED_S = 8
 
 
 def since_launch_s():

@@ -65,7 +65,8 @@ def seconds(function, *arguments, **options):
 def command(*arguments):
     """Its seconds and its peak memory, as a table's cell."""
     line = [sys.executable, "-S", "-c", MEASURING, sys.executable, "-m", "midstride", *map(str, arguments)]
-    began_s, done = time.perf_counter(), subprocess.run(line, capture_output=True, text=True)
+    began_s = time.perf_counter()
+    done = subprocess.run(line, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"midstride {arguments[0]} failed: {done.stderr}")
     return f"{time.perf_counter() - began_s:.1f} s, {int(done.stdout) * 1024 / 1e6:.0f} MB"
@@ -75,7 +76,8 @@ def virtual(scratch):
     rows = []
     for agent in NETWORKS | LINEAR:
         steps, changes = (5000, {}) if agent in LINEAR else (1500, {"updates_per_step": 1})
-        options, cells = {"clock": "virtual", "quiet": True}, []
+        options = {"clock": "virtual", "quiet": True}
+        cells = []
         for size in SIZES:
             tables = experiment(agent, size, **changes)
             midstride.run(tables, steps=1, out=False, **options)  # imports and compiles
@@ -110,7 +112,9 @@ def wall(scratch):
 
 
 def commands(scratch):
-    rows, folder, file = [], scratch / "run", scratch / "experiment.toml"
+    rows = []
+    folder = scratch / "run"
+    file = scratch / "experiment.toml"
     for size, steps in FOLDERS:
         tables = experiment("dqn", size, updates_per_step=0.01) | {"run": {"replayable": steps < 10**6}}
         file.write_text(tomli_w.dumps(tables))
@@ -135,7 +139,8 @@ def commands(scratch):
 
 
 def sweeps(scratch):
-    rows, file = [], scratch / "experiment.toml"
+    rows = []
+    file = scratch / "experiment.toml"
     file.write_text(tomli_w.dumps(experiment("sarsa", "3 × 1")))
     for seeds, steps in ((4, 1000), (40, 1000), (4, 40_000)):
         options = {"seeds": seeds, "steps": steps, "out": scratch / "sweep"}

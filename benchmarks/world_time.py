@@ -7,7 +7,10 @@ import turns
 from learning import passed_after, stop_once_passed
 
 TITLE = "World time to learn"
-SEEDS, MOST_EPISODES, EPISODE_STEPS, EPISODE_S = 5, 40, 200, 10.0
+SEEDS = 5
+MOST_EPISODES = 40
+EPISODE_STEPS = 200
+EPISODE_S = 10.0
 DROQ = {"gradient_steps": 20, "policy_delay": 2, "tau": 0.02, "learning_rate": 1e-3, "batch_size": 100}
 DROQ_NETWORKS = {"net_arch": [64, 64], "dropout_rate": 0.01, "layer_norm": True}
 """The best of four settings tried."""
