@@ -1,10 +1,12 @@
 """What happens when a release of Ray has moved a private name. No test here starts Ray."""
 
 import os
+import re
 import select
 import subprocess
 import sys
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -98,3 +100,9 @@ def test_the_end_of_a_process_is_seen_without_os_pidfd_open(monkeypatch):
     os.close(descriptor)
     with pytest.raises(ProcessLookupError):
         pidfd_open(child.pid)
+
+
+def test_no_other_module_names_anything_private_of_ray():
+    private = re.compile(r"\bray\._|\bray\.scripts\b|\b_temp_dir\b")
+    deploy = Path(ray_internals.__file__).parent
+    assert [path.name for path in deploy.rglob("*.py") if private.search(path.read_text())] == ["ray_internals.py"]

@@ -11,8 +11,8 @@ import pytest
 
 import midstride
 from midstride import BadInput
-from midstride.drills.notes import Kind, Note
-from midstride.drills.record import DrillLog
+from midstride.drills.event_log import DrillLog
+from midstride.drills.events import Event, EventKind
 
 from support import toys
 from support.processes import run_midstride
@@ -31,31 +31,31 @@ def untimed(broken):
 
 
 def command(at_ms, reading_ms):
-    return Note(Kind.COMMANDED, at_ms * MS, (reading_ms * MS,))
+    return Event(EventKind.COMMANDED, at_ms * MS, reading_ns=reading_ms * MS)
 
 
 def read(at_ms):
-    return Note(Kind.READ, at_ms * MS, (1, 0))
+    return Event(EventKind.READ, at_ms * MS, is_step=True)
 
 
 @pytest.mark.parametrize(
-    ("notes", "breach"),
+    ("events", "violation"),
     [
-        ([read(10), command(11, 10), read(20), command(60, 20), Note(Kind.SAFE, 70 * MS), read(500)], None),
+        ([read(10), command(11, 10), read(20), command(60, 20), Event(EventKind.SAFE, 70 * MS), read(500)], None),
         ([read(10), command(62, 10)], "52 ms after its reading, when it had expired"),
         ([read(10), command(11, 10), read(81)], "still stood 71 ms"),
-        ([read(10), command(11, 10), Note(Kind.SAFE, 90 * MS)], "still stood 80 ms"),
+        ([read(10), command(11, 10), Event(EventKind.SAFE, 90 * MS)], "still stood 80 ms"),
         ([read(10), read(12), read(14), read(16)], "4 readings came within one period"),
         ([command(40 + n, 10 * n) for n in range(4)], "4 commands came within one period"),
-        ([Note(Kind.NOT_FINITE, 1)], "not finite"),
+        ([Event(EventKind.NOT_FINITE, 1)], "not finite"),
     ],
 )
-def test_the_record_shows_each_breach(notes, breach):
-    record = DrillLog()
-    record.add(notes)
-    found = record.breaches(10 * MS, 50 * MS, 70 * MS)
-    assert len(found) == bool(breach)
-    assert all(breach in text for text in found)
+def test_the_log_shows_each_violation(events, violation):
+    log = DrillLog()
+    log.add(events)
+    found = log.violations(10 * MS, 50 * MS, 70 * MS)
+    assert len(found) == bool(violation)
+    assert all(violation in text for text in found)
 
 
 def test_an_unknown_fault_and_unarmed_hardware_are_refused(tmp_path):

@@ -1,7 +1,7 @@
 """The janitor of a hardware device: a process that halts it if the world's process ended without doing so.
 
-The world's process writes its pid to a claim file before it opens the device, and signs off there once it has halted
-and closed it. The janitor waits until the process that started it ends or lets it go, and then reads that file.
+The world's process writes its pid to a claim file before it opens the device, and marks the claim as released once it
+has halted and closed it. The janitor waits until the process that started it dies or wakes it, then reads the claim.
 """
 
 import json
@@ -17,36 +17,37 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from select import select
-from typing import Any
 
 import psutil
 
-from midstride.config.imports import pin
-from midstride.config.project import find_project
 from midstride.config.settings import WorldSettings
 from midstride.config.usercode import load
+from midstride.config.usercode.imports import pin
+from midstride.config.usercode.project import find_project
 from midstride.config.worlds.custom import CustomWorldSettings
-from midstride.deploy.processes import alive
-from midstride.devices.device import close_device
-from midstride.devices.node import power_of
+from midstride.deploy.cleanup import janitor_process
+from midstride.deploy.processes import alive, module_command
 from midstride.runtime.errors import BadInput, explain
+from midstride.runtime.json_types import JsonObject, Parsed
 from midstride.runtime.node import Context, Handler, Handover, Node, Plan
 from midstride.runtime.recording.packing import pack, unpack
 from midstride.runtime.storage import files
 
 _GRACE_S = 1.0  # for a living world to halt the device itself
-_SAME_START_S = 2.0
-_RETRYING_S, _LONGEST_S = 2.0, 15
+_START_TIME_TOLERANCE_S = 2.0
+_RETRY_HALT_S = 2.0
+_TIMEOUT_S = 15  # for all that the janitor does once it is woken
 _NOT_HALTED = "The device could not be halted, so torque may still be on. Cut its power."
 
 
 @dataclass(frozen=True)
 class Claim:
-    """Says which process has the device open."""
+    """A file that says which process has the device open."""
 
     path: Path
 
     def take(self) -> None:
+        """This process is about to open the device."""
         self._write({"pid": os.getpid(), "started_s": psutil.Process().create_time()})
 
     def abandon(self) -> None:
@@ -54,6 +55,7 @@ class Claim:
         self._write({})
 
     def release(self, power: str | None) -> None:
+        """The device is halted and closed. `power` is what it said of its torque."""
         self._write({"released": True, "power": power})
 
     def released(self) -> bool:
@@ -61,10 +63,11 @@ class Claim:
         return bool(self._read().get("released"))
 
     def holder(self) -> psutil.Process | None:
+        """The process that has the claim, if it still exists. Its start time tells it from another with its pid."""
         contents = self._read()
         with suppress(KeyError, psutil.NoSuchProcess):
             process = psutil.Process(contents["pid"])
-            if abs(process.create_time() - contents["started_s"]) < _SAME_START_S:  # or the pid has been reused
+            if abs(process.create_time() - contents["started_s"]) < _START_TIME_TOLERANCE_S:
                 return process
         return None
 
@@ -72,11 +75,11 @@ class Claim:
         """What the device said of its torque when it was last halted and closed."""
         return self._read().get("power")
 
-    def _write(self, contents: dict[str, Any]) -> None:
+    def _write(self, contents: JsonObject) -> None:
         with suppress(OSError):  # a full disk must not keep a world from halting its device
             files.replace(self.path, json.dumps(contents).encode(), durable=False)
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> Parsed:
         with suppress(OSError):
             return dict(json.loads(self.path.read_bytes()))
         return {}
@@ -89,10 +92,11 @@ class _ClaimingWorld:
         self, claim: Claim, make: Callable[[Context, Handover], Node], context: Context, handover: Handover
     ) -> None:
         claim.take()
-        self._claim, self._world = claim, make(context, handover)
+        self._claim = claim
+        self._world = make(context, handover)
         self.handlers: Mapping[type, Handler] = self._world.handlers
 
-    def gauges(self) -> dict[str, Any]:
+    def gauges(self) -> Parsed:
         return self._world.gauges()
 
     def close(self) -> None:
@@ -101,13 +105,17 @@ class _ClaimingWorld:
 
 
 def claiming(plan: Plan, claim: Claim) -> Plan:
+    """The plan, with a world that holds the claim while it has the device open."""
     world = plan.nodes["world"]
     return replace(plan, nodes={**plan.nodes, "world": replace(world, make=partial(_ClaimingWorld, claim, world.make))})
 
 
 @contextmanager
 def device_janitor(world: WorldSettings, tell_power: Callable[[str | None], None]) -> Iterator[Claim]:
-    """`world` is as staged. At the end of the block the device is halted, and `tell_power` gets its last state."""
+    """Run a janitor for the device of these staged settings, and give the claim that its world must hold.
+
+    When the block ends the device has been halted, and `tell_power` is given a sentence on its torque.
+    """
     try:
         settings = pack([type(world).__module__, type(world).__name__, world.model_dump(exclude_none=True)])
     except TypeError as error:
@@ -119,11 +127,7 @@ def device_janitor(world: WorldSettings, tell_power: Callable[[str | None], None
         (folder / "world").write_bytes(settings)
         claim = Claim(folder / "claim")
         claim.release(None)
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
-        command = [sys.executable, "-P", "-m", __name__, str(folder), str(os.getpid())]
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment, start_new_session=True
-        ) as janitor:
+        with janitor_process(module_command(__name__, folder, os.getpid())) as janitor:
             try:
                 yield claim
             finally:
@@ -131,8 +135,7 @@ def device_janitor(world: WorldSettings, tell_power: Callable[[str | None], None
                     claim.abandon()
                 if not claim.released():
                     with suppress(subprocess.TimeoutExpired):
-                        janitor.communicate(b"\n", _LONGEST_S)
-                janitor.kill()
+                        janitor.communicate(b"\n", _TIMEOUT_S)  # wakes it, and waits until it has halted the device
                 tell_power(claim.power() if claim.released() else _NOT_HALTED)
 
 
@@ -144,11 +147,8 @@ def _watch(folder: Path, starter_pid: int) -> None:
     if isinstance(world, CustomWorldSettings):
         load(world.kind)
     claim = Claim(folder / "claim")
-    # A forked child of the starter may hold the pipe open after the starter's death.
-    while os.getppid() == starter_pid and not select([sys.stdin], [], [], 0.05)[0]:
-        pass
-    killed = not (select([sys.stdin], [], [], 0)[0] and os.read(0, 1))
-    signal.alarm(_LONGEST_S)
+    killed = not _await_waking(starter_pid)
+    signal.alarm(_TIMEOUT_S)
     _end_holder(claim)
     power = claim.power() if claim.released() else _halt(world)
     claim.release(power)
@@ -158,8 +158,17 @@ def _watch(folder: Path, starter_pid: int) -> None:
     files.sweep_scratch()
 
 
+def _await_waking(starter_pid: int) -> bool:
+    """Wait until the starter sends a byte or dies. True if it sent one."""
+    # The pipe alone would not do: a forked child of the starter may hold it open after the starter's death.
+    while os.getppid() == starter_pid and not select([sys.stdin], [], [], 0.05)[0]:
+        pass
+    readable = bool(select([sys.stdin], [], [], 0)[0])
+    return readable and os.read(0, 1) != b""
+
+
 def _end_holder(claim: Claim) -> None:
-    """Return once the world has signed off, or its process is gone and so has let go of the port."""
+    """Wait until the claim is released, or its holder is gone and so has let go of the port. Kill a slow holder."""
     deadline_s = time.monotonic() + _GRACE_S
     holder = claim.holder()
     with suppress(psutil.NoSuchProcess):
@@ -170,16 +179,16 @@ def _end_holder(claim: Claim) -> None:
 
 
 def _halt(world: WorldSettings) -> str | None:
-    """Gives the state of its torque. The device is never reset, since that may move it."""
-    deadline_s = time.monotonic() + _RETRYING_S
+    """Open and halt the device, and return the state of its torque. It is never reset, since that may move it."""
+    deadline_s = time.monotonic() + _RETRY_HALT_S
     while True:
         try:
             device = world.device()
             try:
                 device.halt()
-                return power_of(device)
+                return device.power()
             finally:
-                close_device(device)
+                device.close()
         except Exception as error:
             if time.monotonic() > deadline_s:
                 return f"{_NOT_HALTED} {explain(error)}"

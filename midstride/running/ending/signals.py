@@ -10,14 +10,16 @@ from queue import SimpleQueue
 
 SignalHandler = Callable[[int, object], None]
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_HALT_PATIENCE_S = 2.0
+_HALT_TIMEOUT_S = 2.0
 
 
 @contextmanager
 def _handling(handlers: Mapping[signal.Signals, SignalHandler]) -> Iterator[None]:
-    """Python lets only the main thread handle signals."""
-    main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number, handler in handlers.items() if main}
+    """Use these handlers within the block. It does nothing in other threads than the main, where Python forbids it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         yield
     finally:
@@ -26,18 +28,19 @@ def _handling(handlers: Mapping[signal.Signals, SignalHandler]) -> Iterator[None
 
 
 def _not_ignored(*numbers: signal.Signals) -> list[signal.Signals]:
-    """`nohup`, for one, means what it says."""
+    """A signal that the process was started to ignore, as by `nohup`, stays ignored."""
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
 @contextmanager
 def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """The first signal asks for an orderly end. A third gives up on it."""
+    """Within the block, Ctrl-C and its like call `stop`. The third raises KeyboardInterrupt, to give up on that."""
     received = 0
 
     def handle(number: int, _: object) -> None:
         nonlocal received
-        received += number != signal.SIGHUP  # a closing terminal sends several, and none is a sign of impatience
+        if number != signal.SIGHUP:  # a closing terminal sends several, and none is a sign of impatience
+            received += 1
         stop()
         if received >= 3:
             raise KeyboardInterrupt
@@ -48,15 +51,19 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
 
 
 class _Suspender:
-    """A handler must not wait for the halt: the code that it interrupted may hold a lock that the supervisor needs.
+    """Puts off a suspension until the device has been halted.
 
-    So a thread waits, and then sends the signal again.
+    The handler must not wait for the halt: the code that it interrupted may hold a lock that the supervisor needs. So a
+    thread waits, and then sends the signal again.
     """
 
     def __init__(self, pause: Callable[[], None], pending: Callable[[], bool]) -> None:
-        self._pause, self._pending = pause, pending
-        self._wanted = self._halted = False
+        self._pause = pause
+        self._pending = pending
+        self._wanted = False
+        self._halted = False
         self.signals: SimpleQueue[int | None] = SimpleQueue()
+        """Those to send again. None ends the thread."""
 
     def on_suspend(self, number: int, _: object) -> None:
         if self._halted:
@@ -75,7 +82,7 @@ class _Suspender:
 
     def resend_once_halted(self) -> None:
         while (number := self.signals.get()) is not None:
-            deadline_s = time.monotonic() + _HALT_PATIENCE_S
+            deadline_s = time.monotonic() + _HALT_TIMEOUT_S
             while self._pending() and time.monotonic() < deadline_s:
                 time.sleep(0.005)
             if self._wanted:

@@ -85,14 +85,14 @@ def agent(problem, rng):
     "desk.toml": '[world]\nkind = "mine.py:Desk"\n[agent]\nkind = "mine.py:agent"\n[run]\npatience = "3s"\n',
     "telling.py": """
 from midstride import cli
-from midstride.runtime.transport import discovery as network
+from midstride.runtime.transport import discovery
 
-def new_keys(make=network.new_keys):
+def new_keys(make=discovery.new_keys):
     keys = make()
     print(keys.secret.decode(), flush=True)
     return keys
 
-network.new_keys = new_keys
+discovery.new_keys = new_keys
 cli.main()
 """,
 }
