@@ -1,1 +1,1 @@
-"""Worlds: the Device protocol, the node that drives one, simulators and serial robots."""
+"""Worlds: the Device protocol, the node that runs one, the guard, simulators and serial robots."""

@@ -1,19 +1,18 @@
-"""The border between a device's spaces and the agent: nothing non-finite or out of range crosses it."""
+"""Converts between a device's Gymnasium spaces and the agent's values. No non-finite or out-of-range action passes."""
 
 from collections.abc import Callable
 from math import isfinite
 from operator import le
-from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from midstride.devices.device import Device
+from midstride.devices.device import AnySpace, Device, SpaceValue
 from midstride.runtime.arrays import Action, finite
 from midstride.runtime.errors import BadInput
 
 
-def observation_copier(space: Space[Any]) -> Callable[[Any], Any]:
+def observation_copier(space: AnySpace) -> Callable[[SpaceValue], SpaceValue]:
     """A function that copies a reading into its space's form, since devices reuse their buffers."""
     if isinstance(space, Dict):
         named = {key: observation_copier(part) for key, part in space.items()}
@@ -24,17 +23,18 @@ def observation_copier(space: Space[Any]) -> Callable[[Any], Any]:
     if isinstance(space, Discrete):
         members = range(int(space.start), int(space.start + space.n))
 
-        def copy_number(value: Any) -> int:
-            if (number := int(value)) not in members:
+        def copy_number(value: SpaceValue) -> int:
+            number = int(value)
+            if number not in members:
                 raise BadInput(f"The device read {value}, which is not in its observation space, {space}.")
             return number
 
         return copy_number
     if not isinstance(space, Box | MultiBinary | MultiDiscrete):
-        raise BadInput(f"Observations of {space} are not supported. Use Box, Discrete, or a Dict or Tuple of them.")
+        raise _unsupported(space)
     shape, dtype = space.shape, space.dtype
 
-    def copy_array(value: Any) -> Any:
+    def copy_array(value: SpaceValue) -> SpaceValue:
         array = np.array(value, dtype, order="C")
         if array.shape != shape:
             raise BadInput(f"The device read an array of shape {array.shape}, but its observation space has {shape}.")
@@ -43,33 +43,114 @@ def observation_copier(space: Space[Any]) -> Callable[[Any], Any]:
     return copy_array
 
 
-class Actions:
-    """Turns the agent's actions into the device's."""
+def numbers_of(space: AnySpace, observation: SpaceValue) -> list[float]:
+    """The numbers in an observation, in the space's order. Unlike Gymnasium's `flatten`, it makes no one-hot codes."""
+    if isinstance(space, Dict):
+        return [number for key, part in space.items() for number in numbers_of(part, observation[key])]
+    if isinstance(space, Tuple):
+        return [number for part, value in zip(space, observation, strict=True) for number in numbers_of(part, value)]
+    numbers: list[float] = np.asarray(observation, float).ravel().tolist()
+    return numbers
 
-    def __init__(self, space: Space[Any], safe_action: Any, hardware: bool) -> None:
+
+def bounds_of(space: AnySpace) -> list[tuple[float, float]]:
+    """The lowest and highest value of each number that `numbers_of` gives."""
+    if isinstance(space, Dict):
+        return [bounds for part in space.values() for bounds in bounds_of(part)]
+    if isinstance(space, Tuple):
+        return [bounds for part in space for bounds in bounds_of(part)]
+    if isinstance(space, Box):
+        lows, highs = space.low, space.high
+    elif isinstance(space, Discrete):
+        lows, highs = np.array(space.start), np.array(space.start + space.n - 1)
+    elif isinstance(space, MultiDiscrete):
+        lows, highs = space.start, space.start + space.nvec - 1
+    elif isinstance(space, MultiBinary):
+        lows, highs = np.zeros(space.shape), np.ones(space.shape)
+    else:
+        raise _unsupported(space)
+    return list(zip(lows.astype(float).ravel().tolist(), highs.astype(float).ravel().tolist(), strict=True))
+
+
+def _unsupported(space: AnySpace) -> BadInput:
+    return BadInput(f"Observations of {space} are not supported. Use Box, Discrete, or a Dict or Tuple of them.")
+
+
+class Actions:
+    """Converts the agent's actions into the device's, and back.
+
+    The agent's action is a flat float32 array for a Box of any shape and type, and an index from 0 for a Discrete.
+    """
+
+    agent_space: "Box | Discrete[np.int64]"
+    safe: Action
+    """The safe action, as the agent would give it."""
+
+    def __init__(self, space: AnySpace, safe_action: SpaceValue, hardware: bool) -> None:
         if not isinstance(space, Box | Discrete):
             raise BadInput(f"Actions of {space} are not supported. Use a Box or a Discrete.")
         if safe_action is None and hardware:
             raise BadInput("Hardware must declare its safe action. Set `safe_action` on the device or in [world].")
-        self._space, self._discrete = space, isinstance(space, Discrete)
-        self.agent_space: Box | Discrete[Any]
-        self.safe: Action
-        """As the agent would give it."""
+        self._space = space
+        self._discrete = isinstance(space, Discrete)
         if isinstance(space, Discrete):
-            self.agent_space = Discrete(int(space.n))
-            self._start, self._size = int(space.start), int(space.n)
-            safe_action = self._start if safe_action is None else safe_action
-            if np.ndim(safe_action) or safe_action not in range(self._start, self._start + self._size):
-                raise BadInput(f"The safe action {safe_action} is not in the action space, {space}.")
-            self.safe = int(safe_action) - self._start
-            return
-        self._low, self._high = space.low.ravel(), space.high.ravel()
-        self._whole, self._size = not np.issubdtype(space.dtype, np.floating), self._low.size
-        largest = float(np.finfo(np.float32).max)
-        self._lows, self._highs = (
-            np.clip(side.astype(float), -largest, largest).tolist() for side in (self._low, self._high)
-        )
-        self._as_given = space.dtype == np.float32 and len(space.shape) == 1
+            self._set_up_discrete(space, safe_action)
+        else:
+            self._set_up_box(space, safe_action)
+
+    @classmethod
+    def of(cls, device: Device, safe_action: SpaceValue) -> "Actions":
+        """`safe_action` is the experiment's. None leaves it to the device."""
+        if safe_action is None:
+            safe_action = device.safe_action
+        return cls(device.action_space, safe_action, device.hardware)
+
+    def for_device(self, action: object) -> SpaceValue:
+        """The agent's action, clipped into the device's space. None for what is not an action at all."""
+        if self._discrete:
+            return action + self._start if type(action) is int and 0 <= action < self._size else None
+        if type(action) is not np.ndarray or action.shape != (self._size,):
+            return None
+        if self._same_form:  # the usual case, without the cost of a ufunc; NaN fails both comparisons
+            values = action.tolist()
+            if all(map(le, self._low_list, values)) and all(map(le, values, self._high_list)):
+                return action.copy()
+        if not finite(action):
+            return None
+        clipped = np.minimum(np.maximum(action.round() if self._integer else action, self._low), self._high)
+        return clipped.astype(self._space.dtype, copy=False).reshape(self._space.shape)
+
+    def from_device(self, value: object) -> Action | None:
+        """The agent's form of an action that the device says it applied. None for what is not an action."""
+        if self._discrete:
+            if not isinstance(value, np.integer):  # a plain int may be the byte count from a serial port's `write`
+                return None
+            index = int(value) - self._start
+            return index if 0 <= index < self._size else None
+        if not isinstance(value, np.ndarray) or value.shape != self._space.shape or value.dtype.kind not in "fiu":
+            return None
+        action = value.astype(np.float32).ravel()
+        return action if isfinite(sum(action.tolist())) else None
+
+    def _set_up_discrete(self, space: "Discrete[np.int64]", safe_action: SpaceValue) -> None:
+        self._start = int(space.start)
+        self._size = int(space.n)
+        self.agent_space = Discrete(self._size)
+        if safe_action is None:
+            safe_action = self._start
+        if np.ndim(safe_action) or safe_action not in range(self._start, self._start + self._size):
+            raise BadInput(f"The safe action {safe_action} is not in the action space, {space}.")
+        self.safe = int(safe_action) - self._start
+
+    def _set_up_box(self, space: Box, safe_action: SpaceValue) -> None:
+        self._low = space.low.ravel()
+        self._high = space.high.ravel()
+        self._size = self._low.size
+        self._integer = not np.issubdtype(space.dtype, np.floating)
+        self._same_form = space.dtype == np.float32 and len(space.shape) == 1
+        largest = float(np.finfo(np.float32).max)  # so that an infinite action is outside an unbounded Box too
+        self._low_list = np.clip(self._low.astype(float), -largest, largest).tolist()
+        self._high_list = np.clip(self._high.astype(float), -largest, largest).tolist()
         self.agent_space = Box(self._low.astype(np.float32), self._high.astype(np.float32))
         if safe_action is None:
             bounded = np.isfinite(self._low) & np.isfinite(self._high)
@@ -81,36 +162,3 @@ class Actions:
             raise BadInput(f"The safe action {safe_action} does not have the action's shape, {space.shape}.") from None
         if self.safe not in self.agent_space or not finite(self.safe):
             raise BadInput(f"The safe action {safe_action} is not in the action space, {space}.")
-
-    @classmethod
-    def of(cls, device: Device, safe_action: Any) -> "Actions":
-        """`safe_action` is the experiment's. None leaves it to the device."""
-        safe_action = getattr(device, "safe_action", None) if safe_action is None else safe_action
-        return cls(device.action_space, safe_action, device.hardware)
-
-    def for_device(self, action: Any) -> Any:
-        """Clipped into the device's space. None for what is not an action at all."""
-        space = self._space
-        if self._discrete:
-            return action + self._start if type(action) is int and 0 <= action < self._size else None
-        if type(action) is not np.ndarray or action.shape != (self._size,):
-            return None
-        if self._as_given:  # the usual case, without the cost of a ufunc; NaN fails both comparisons
-            values = action.tolist()
-            if all(map(le, self._lows, values)) and all(map(le, values, self._highs)):
-                return action.copy()
-        if not finite(action):
-            return None
-        clipped = np.minimum(np.maximum(action.round() if self._whole else action, self._low), self._high)
-        return clipped.astype(space.dtype, copy=False).reshape(space.shape)
-
-    def from_device(self, value: object) -> Action | None:
-        """The agent's form of an action that the device says it applied. None for what is not an action."""
-        if self._discrete:  # a plain int may be the byte count that a serial port's `write` returned
-            if isinstance(value, np.integer) and 0 <= (index := int(value) - self._start) < self._size:
-                return index
-            return None
-        if not isinstance(value, np.ndarray) or value.shape != self._space.shape or value.dtype.kind not in "fiu":
-            return None
-        action = value.astype(np.float32).ravel()
-        return action if isfinite(sum(action.tolist())) else None

@@ -1,59 +1,63 @@
-"""What an agent needs to know of a device, as JSON values, so that it can be rebuilt where the device is not."""
-
-from typing import Any
+"""A device's spaces and timing as JSON, so that an agent can be rebuilt where the device is not."""
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.random import Generator
 
-from midstride.devices.device import Device, Sample
+from midstride.devices.device import AnySpace, Device, SpaceValue
+from midstride.runtime.arrays import Array
 from midstride.runtime.durations import Nanos
+from midstride.runtime.json_types import JsonObject, Parsed
 
 FORMAT = 1
-_DURATIONS = ("period_s", "delay_s", "watchdog_s")
 
 
-def describe_device(device: Device) -> dict[str, Any]:
-    safe_action = getattr(device, "safe_action", None)
-    return {
+def describe_device(device: Device) -> JsonObject:
+    """The device's spec, from which `SpecDevice` makes a stand-in."""
+    spec: JsonObject = {
         "format": FORMAT,
-        "observation_space": _describe(device.observation_space),
-        "action_space": _describe(device.action_space),
+        "observation_space": _describe_space(device.observation_space),
+        "action_space": _describe_space(device.action_space),
         "hardware": bool(device.hardware),
-        "safe_action": np.array(safe_action).tolist(),
-    } | {name: float(seconds) for name in _DURATIONS if (seconds := getattr(device, name, None))}
+        "safe_action": np.array(device.safe_action).tolist(),
+    }
+    durations = {"period_s": device.period_s, "delay_s": device.delay_s, "watchdog_s": device.watchdog_s}
+    for name, seconds in durations.items():
+        if seconds:
+            spec[name] = float(seconds)
+    return spec
 
 
 class SpecDevice(Device):
-    """A `Device` with a portrait's attributes, which never gives a sample."""
+    """A stand-in that declares what a spec says, and never gives a sample."""
 
-    def __init__(self, device_spec: dict[str, Any]) -> None:
-        self.observation_space, self.action_space = (
-            _build(device_spec["observation_space"]),
-            _build(device_spec["action_space"]),
-        )
-        self.hardware: bool = device_spec["hardware"]
+    def __init__(self, device_spec: Parsed) -> None:
+        self.observation_space = _build_space(device_spec["observation_space"])
+        self.action_space = _build_space(device_spec["action_space"])
+        self.hardware = device_spec["hardware"]
         self.safe_action = device_spec["safe_action"]
-        vars(self).update({name: device_spec[name] for name in _DURATIONS if name in device_spec})
+        self.period_s = device_spec.get("period_s")
+        self.delay_s = device_spec.get("delay_s", 0.0)
+        self.watchdog_s = device_spec.get("watchdog_s")
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         pass
 
-    def write(self, now: Nanos, action: Any) -> None:
+    def write(self, now: Nanos, action: SpaceValue) -> None:
         pass
 
-    def read(self, now: Nanos) -> Sample | None:
-        return None
+    def read(self, now: Nanos) -> None:
+        pass
 
     def halt(self) -> None:
         pass
 
 
-def _describe(space: Space[Any]) -> dict[str, Any]:
+def _describe_space(space: AnySpace) -> JsonObject:
     if isinstance(space, Dict):
-        return {"kind": "Dict", "parts": [[key, _describe(part)] for key, part in space.items()]}
+        return {"kind": "Dict", "parts": [[key, _describe_space(part)] for key, part in space.items()]}
     if isinstance(space, Tuple):
-        return {"kind": "Tuple", "parts": [_describe(part) for part in space]}
+        return {"kind": "Tuple", "parts": [_describe_space(part) for part in space]}
     if isinstance(space, Discrete):
         return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, MultiDiscrete):
@@ -70,31 +74,34 @@ def _describe(space: Space[Any]) -> dict[str, Any]:
         "kind": "Box",
         "shape": space.shape,
         "dtype": str(space.dtype),
-        "low": _bound(space.low),
-        "high": _bound(space.high),
+        "low": _describe_bound(space.low),
+        "high": _describe_bound(space.high),
     }
 
 
-def _bound(bound: Any) -> list[Any]:
+def _describe_bound(bound: Array) -> list[float | str]:
     """Flat, and one value if all are alike. JSON has no infinity, so that is text."""
-    values = bound.ravel()[: 1 if bound.size and (bound == bound.flat[0]).all() else None].tolist()
-    return [str(value) if abs(value) == np.inf else value for value in values]
+    values = bound.ravel()
+    if values.size and (values == values[0]).all():
+        values = values[:1]
+    return [str(value) if abs(value) == np.inf else value for value in values.tolist()]
 
 
-def _build(described: dict[str, Any]) -> Space[Any]:
+def _build_space(described: Parsed) -> AnySpace:
     match described["kind"]:
         case "Dict":
-            return Dict([(key, _build(part)) for key, part in described["parts"]])
+            return Dict([(key, _build_space(part)) for key, part in described["parts"]])
         case "Tuple":
-            return Tuple(map(_build, described["parts"]))
+            return Tuple([_build_space(part) for part in described["parts"]])
         case "Discrete":
             return Discrete(described["n"], start=described["start"])
         case "MultiDiscrete":
             return MultiDiscrete(described["n"], described["dtype"], start=described["start"])
         case "MultiBinary":
             return MultiBinary(described["n"])
-    low, high = (
-        np.resize(np.array([float(it) if isinstance(it, str) else it for it in described[side]]), described["shape"])
-        for side in ("low", "high")
-    )
-    return Box(low.astype(described["dtype"]), high.astype(described["dtype"]), dtype=described["dtype"])
+    return Box(_build_bound(described, "low"), _build_bound(described, "high"), dtype=described["dtype"])
+
+
+def _build_bound(box: Parsed, side: str) -> Array:
+    values = [float(value) if isinstance(value, str) else value for value in box[side]]
+    return np.resize(np.array(values), box["shape"]).astype(box["dtype"])

@@ -68,7 +68,10 @@ class UserDevice(Device):
 
     def __init__(self, instance: MinimalDevice) -> None:
         self.instance = instance
-        for name in REQUIRED_ATTRIBUTES + REQUIRED_METHODS:
+        self.observation_space = instance.observation_space
+        self.action_space = instance.action_space
+        self.hardware = instance.hardware
+        for name in REQUIRED_METHODS:
             setattr(self, name, getattr(instance, name))
         for name in _OPTIONAL_ATTRIBUTES:
             value = getattr(instance, name, None)

@@ -6,7 +6,9 @@ from gymnasium.spaces import Box
 
 from midstride import Sample
 
-ROOM_C, DEGREES_PER_WATT, TIME_CONSTANT_S = 20.0, 0.5, 1.0
+ROOM_C = 20.0
+DEGREES_PER_WATT = 0.5
+TIME_CONSTANT_S = 1.0
 
 
 class Heater:
@@ -20,7 +22,10 @@ class Heater:
         self.target_c = target_c
 
     def reset(self, now, rng):
-        self.now, self.celsius, self.watts, self.cost = now, ROOM_C, 0.0, 0.0
+        self.now = now
+        self.celsius = ROOM_C
+        self.watts = 0.0
+        self.cost = 0.0
 
     def write(self, now, action):
         self.advance(now)
@@ -28,7 +33,8 @@ class Heater:
 
     def read(self, now):
         self.advance(now)
-        cost, self.cost = self.cost, 0.0
+        cost = self.cost
+        self.cost = 0.0
         return Sample([self.celsius], reward=-cost)
 
     def halt(self):
@@ -36,7 +42,8 @@ class Heater:
 
     def advance(self, now):
         """Integrate up to each write and read, so that a quicker reaction really is one."""
-        seconds, self.now = (now - self.now) / 1e9, now
+        seconds = (now - self.now) / 1e9
+        self.now = now
         settled_c = ROOM_C + DEGREES_PER_WATT * self.watts
         self.celsius = settled_c + (self.celsius - settled_c) * math.exp(-seconds / TIME_CONSTANT_S)
         self.cost += abs(self.celsius - self.target_c) * seconds

@@ -1,1 +1,1 @@
-"""Byte-level stand-ins for the serial robots. Only `process` does I/O; the rest is driven by `now`."""
+"""Emulated robots, which speak the real wire protocols, for trying an experiment and testing faults."""

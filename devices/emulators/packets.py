@@ -1,11 +1,14 @@
-"""The servo's side of both bus protocols. Written apart from the makers' code, so that each checks the other."""
+"""The servo's side of a bus protocol. It is written apart from the makers' code, so that each checks the other."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-PING, READ, WRITE, SYNC_READ, SYNC_WRITE = 1, 2, 3, 0x82, 0x83
+PING = 0x01
+READ = 0x02
+WRITE = 0x03
+SYNC_READ = 0x82
+SYNC_WRITE = 0x83
 BROADCAST = 0xFE
-_LONGEST = 300
-_MARK = b"\xff\xff\xfd"
+_LONGEST_PACKET = 300
 
 
 class Instruction(NamedTuple):
@@ -14,68 +17,49 @@ class Instruction(NamedTuple):
     parameters: bytes
 
 
-class FeetechWire:
-    header = b"\xff\xff"
-    width = 1
+class WireFormat(Protocol):
+    """One maker's packets, which begin with a header, an id and a length."""
+
+    header: bytes
+    width: int
     """Of a length or an address, in bytes."""
 
-    def open(self, packet: bytes) -> Instruction | None:
-        whole = len(packet) >= 6 and sum(packet[2:]) & 0xFF == 0xFF
-        return Instruction(packet[2], packet[4], packet[5:-1]) if whole else None
+    def decode(self, packet: bytes) -> Instruction | None:
+        """None if it is damaged."""
+        ...
 
     def status(self, servo: int, error: int, data: bytes) -> bytes:
-        body = bytes((servo, len(data) + 2, error)) + data
-        return self.header + body + bytes((~sum(body) & 0xFF,))
+        """A reply."""
+        ...
 
 
-def _crc_of_byte(byte: int) -> int:
-    crc = byte << 8
-    for _ in range(8):
-        crc = (crc << 1 ^ (0x8005 if crc & 0x8000 else 0)) & 0xFFFF
-    return crc
+class InstructionParser:
+    """Finds the instructions in a stream that arrives in any pieces."""
 
-
-_CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
-
-
-def _crc(data: bytes) -> bytes:
-    crc = 0
-    for byte in data:
-        crc = crc << 8 & 0xFFFF ^ _CRC_TABLE[crc >> 8 ^ byte]
-    return crc.to_bytes(2, "little")
-
-
-class DynamixelWire:
-    header = _MARK + b"\0"
-    width = 2
-
-    def open(self, packet: bytes) -> Instruction | None:
-        whole = len(packet) >= 10 and _crc(packet[:-2]) == packet[-2:]
-        return Instruction(packet[4], packet[7], packet[8:-2].replace(_MARK + b"\xfd", _MARK)) if whole else None
-
-    def status(self, servo: int, error: int, data: bytes) -> bytes:
-        body = (bytes((0x55, error)) + data).replace(_MARK, _MARK + b"\xfd")
-        packet = self.header + bytes((servo,)) + (len(body) + 2).to_bytes(2, "little") + body
-        return packet + _crc(packet)
-
-
-class Parser:
-    def __init__(self, wire: FeetechWire | DynamixelWire) -> None:
+    def __init__(self, wire: WireFormat) -> None:
         self._wire = wire
         self.pending = b""
 
     def feed(self, data: bytes) -> list[Instruction]:
-        header, found = self._wire.header, list[Instruction]()
-        head = len(header) + 1 + self._wire.width
+        header = self._wire.header
+        length_at = len(header) + 1
+        body_at = length_at + self._wire.width
+        found: list[Instruction] = []
         self.pending += data
         while (start := self.pending.find(header)) >= 0:
-            pending = self.pending = self.pending[start:]
-            size = head + int.from_bytes(pending[len(header) + 1 : head], "little")
-            if len(pending) < (head if size > _LONGEST else size):
+            self.pending = self.pending[start:]
+            if len(self.pending) < body_at:
                 return found
-            instruction = self._wire.open(pending[:size]) if size <= _LONGEST else None
-            self.pending = pending[size if instruction else 1 :]
+            size = body_at + int.from_bytes(self.pending[length_at:body_at], "little")
+            instruction = None
+            if size <= _LONGEST_PACKET:
+                if len(self.pending) < size:
+                    return found
+                instruction = self._wire.decode(self.pending[:size])
             if instruction:
                 found.append(instruction)
-        self.pending = self.pending[1 - len(header) :]
+                self.pending = self.pending[size:]
+            else:
+                self.pending = self.pending[1:]
+        self.pending = self.pending[1 - len(header) :]  # it may end in part of a header
         return found

@@ -13,18 +13,19 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from midstride.devices.emulators.cable import Emulator, EmulatorConfig, EmulatorFault
+from midstride.devices.emulators.emulator import Emulator, EmulatorConfig, EmulatorFault
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos
 from midstride.runtime.errors import RunFailed
 
-_LINGER: Nanos = 3 * SECOND
+_STDIN = 0
+_LINGER_NS: Nanos = 3 * SECOND
 """How long it outlives a killed driver, so that the stop can still be sent and recorded."""
 _BAUDS = {getattr(termios, name): int(name[1:]) for name in dir(termios) if name[0] == "B" and name[1:].isdigit()}
 
 
-class Running:
+class EmulatorProcess:
     def __init__(self, process: "subprocess.Popen[bytes]", port: Path) -> None:
         self.process = process
         self.port = str(port)
@@ -36,36 +37,38 @@ class Running:
 
 
 @contextmanager
-def emulate(setup: EmulatorConfig, record: Path | None = None) -> Iterator[Running]:
+def emulate(config: EmulatorConfig, record: Path | None = None) -> Iterator[EmulatorProcess]:
     """`record` gets a JSON line for all that the robot applies: [monotonic ns, what, motor, value]."""
     folder = Path(tempfile.mkdtemp(prefix="midstride-"))
-    port = folder / f"{setup.kind}-emulator"
-    command = [sys.executable, "-P", "-m", __name__, json.dumps(setup), str(port), str(record or os.devnull)]
+    port = folder / f"{config.kind}-emulator"
+    command = [sys.executable, "-P", "-m", __name__, json.dumps(config), str(port), str(record or os.devnull)]
     # Its own session keeps Ctrl-C from ending it before the robot is halted.
-    with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+    ) as process:
         try:
             assert process.stdout
             if not process.stdout.readline():
                 raise RunFailed("The emulator did not start.")
-            yield Running(process, port)
+            yield EmulatorProcess(process, port)
         finally:
             process.kill()
             shutil.rmtree(folder, ignore_errors=True)
 
 
-class _Socket:
-    """The pty. It has another number after each replug."""
+class _Pty:
+    """The emulator's serial port, behind a symbolic link. It has another number after each replug."""
 
     def __init__(self, link: Path) -> None:
         self._link = link
         self.fd: int | None = None
         self._name = ""
-        self.attended = False
+        self.opened_by_host = False
 
     def plug(self) -> None:
         self.fd, far = os.openpty()
-        if self._name == os.ttyname(far):
-            taken = self.fd, far
+        if self._name == os.ttyname(far):  # hold on to this one, to be given another
+            taken = (self.fd, far)
             self.fd, far = os.openpty()
             for fd in taken:
                 os.close(fd)
@@ -79,66 +82,106 @@ class _Socket:
         self._link.unlink(missing_ok=True)
         if self.fd is not None:
             os.close(self.fd)
-        self.fd, self.attended = None, False
+        self.fd = None
+        self.opened_by_host = False
 
     def read(self) -> bytes:
         """Also learns whether a host has the port open: if none does, reading fails."""
         if self.fd is None:
             return b""
-        self.attended = True
+        self.opened_by_host = True
         try:
             return os.read(self.fd, 4096)
         except OSError as error:
-            self.attended = isinstance(error, BlockingIOError)
+            self.opened_by_host = isinstance(error, BlockingIOError)
             return b""
 
     def write(self, data: bytes) -> None:
-        if data and self.attended and self.fd is not None:
+        if data and self.opened_by_host and self.fd is not None:
             with suppress(OSError):  # a host that does not read loses bytes, as with a real adapter
                 os.write(self.fd, data)
 
     def baud(self, expected: int) -> int:
-        """The host's. termios cannot tell apart the rates that it has no name for."""
+        """The rate that the host has set.
+
+        termios has no name for some rates. Such a rate is taken as right if the `expected` one has no name either.
+        """
         assert self.fd is not None
-        unnamed = 2 * expected if expected in _BAUDS.values() else expected
-        return int(_BAUDS.get(termios.tcgetattr(self.fd)[5], unnamed))
+        speed = termios.tcgetattr(self.fd)[5]
+        if speed in _BAUDS:
+            return _BAUDS[speed]
+        return 2 * expected if expected in _BAUDS.values() else expected
 
 
-def _serve(setup: EmulatorConfig, socket: _Socket, record: IO[str]) -> None:
-    def note(*entry: Any) -> None:
-        record.write(json.dumps(entry) + "\n")
+class _Server:
+    """The emulator's process. Faults to inject arrive as JSON lines on its standard input."""
 
-    emulator = Emulator(setup, time.monotonic_ns(), note)
-    socket.plug()
-    print("ready", flush=True)
-    ends, orders = NEVER, b""
-    while (now := time.monotonic_ns()) < ends:
-        socket.write(emulator.transmit(now))
-        if emulator.plugged != (socket.fd is not None):
-            socket.plug() if emulator.plugged else socket.unplug()
-        watched = [0] * (ends == NEVER) + ([socket.fd] if socket.attended and socket.fd is not None else [])
-        wait = min(emulator.due - time.monotonic_ns(), (5 if socket.attended else 2) * MILLISECOND)
-        if 0 in select.select(watched, [], [], max(wait, 0) / SECOND)[0]:
-            if not (order := os.read(0, 4096)):
-                ends = now + _LINGER
-            *lines, orders = (orders + order).split(b"\n")
-            for line in lines:
-                emulator.inject(time.monotonic_ns(), EmulatorFault(*json.loads(line)))
-        attended, data, now = socket.attended, socket.read(), time.monotonic_ns()
-        if socket.attended and not attended:
-            emulator.opened(now)
+    def __init__(self, config: EmulatorConfig, pty: _Pty, record: IO[str]) -> None:
+        self._baud = config.baud
+        self._pty = pty
+        self._record = record
+        self._emulator = Emulator(config, time.monotonic_ns(), self._log)
+        self._ends_ns = NEVER
+        """Set once the standard input closes."""
+        self._partial_line = b""
+
+    def run(self) -> None:
+        emulator, pty = self._emulator, self._pty
+        pty.plug()
+        print("ready", flush=True)
+        while (now := time.monotonic_ns()) < self._ends_ns:
+            pty.write(emulator.transmit(now))
+            if emulator.plugged and pty.fd is None:
+                pty.plug()
+            elif not emulator.plugged and pty.fd is not None:
+                pty.unplug()
+            if _STDIN in self._wait():
+                self._read_faults()
+            self._read_host()
+
+    def _wait(self) -> list[int]:
+        """Until there is input, or a reply is due. Returns the files that have input."""
+        watched = []
+        if self._ends_ns == NEVER:
+            watched.append(_STDIN)
+        longest_ns = 2 * MILLISECOND  # only polling tells when a host opens the port
+        if self._pty.opened_by_host and self._pty.fd is not None:
+            watched.append(self._pty.fd)
+            longest_ns = 5 * MILLISECOND
+        wait_ns = min(self._emulator.due - time.monotonic_ns(), longest_ns)
+        readable, _, _ = select.select(watched, [], [], max(wait_ns, 0) / SECOND)
+        return readable
+
+    def _read_faults(self) -> None:
+        data = os.read(_STDIN, 4096)
+        if not data:
+            self._ends_ns = time.monotonic_ns() + _LINGER_NS
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
+        for line in lines:
+            self._emulator.inject(time.monotonic_ns(), EmulatorFault(*json.loads(line)))
+
+    def _read_host(self) -> None:
+        was_open = self._pty.opened_by_host
+        data = self._pty.read()
+        now = time.monotonic_ns()
+        if self._pty.opened_by_host and not was_open:
+            self._emulator.opened(now)
         if data:
-            emulator.receive(now, data, socket.baud(setup.baud))
+            self._emulator.receive(now, data, self._pty.baud(self._baud))
+
+    def _log(self, now: Nanos, event: str, motor_id: int, value: object) -> None:
+        self._record.write(json.dumps([now, event, motor_id, value]) + "\n")
 
 
-def _main(setup_json: str, link: str, record: str) -> None:
-    setup = EmulatorConfig(*json.loads(setup_json))
-    socket = _Socket(Path(link))
+def _main(config_json: str, link: str, record: str) -> None:
+    config = EmulatorConfig(*json.loads(config_json))
+    config = config._replace(faults=[EmulatorFault(*fault) for fault in config.faults])
+    pty = _Pty(Path(link))
     try:
         with Path(record).open("a", buffering=1) as lines:
-            _serve(setup._replace(faults=[EmulatorFault(*fault) for fault in setup.faults]), socket, lines)
+            _Server(config, pty, lines).run()
     finally:
-        socket.unplug()
+        pty.unplug()
         Path(link).parent.rmdir()
 
 

@@ -1,1 +1,1 @@
-"""Serial robots: ports, the three drives, and the task that makes a drive a Device."""
+"""Robots on a serial port: an Arduino board or a bus of servos, with the task that the user gives it."""

@@ -1,40 +1,49 @@
-"""The drive for a board that runs the Midstride Arduino library."""
+"""The `RobotInterface` for a board that runs the Midstride Arduino library."""
 
 import secrets
 import struct
 from collections import Counter
 from collections.abc import Generator, Mapping
+from typing import NamedTuple
 
 from midstride.devices.device import DeviceFault
-from midstride.devices.guard import Channel, narrow, refuse_unknown, watched
-from midstride.devices.reach import UNBOUNDED, Range, refuse_unreachable, show_limit
-from midstride.devices.robots import arduino_protocol as frames
-from midstride.devices.robots.drive import AGENT_GONE, ALONE, HALTED, KILLED, Lapsed, Silence, Steps
+from midstride.devices.guard.channels import Channel
+from midstride.devices.guard.reach import Range
+from midstride.devices.guard.stall import StallLimit
+from midstride.devices.robots import arduino_protocol as protocol
+from midstride.devices.robots.arduino_limits import BoardLimits
+from midstride.devices.robots.interface import ReplyTimeout, Steps, StopGuarantees, WatchdogTripped
 from midstride.devices.robots.port import Port, wire_time
-from midstride.devices.robots.stall import StallLimit
 from midstride.runtime.durations import Nanos, format_seconds, nanos
-from midstride.runtime.errors import BadInput
 
 BAUDS = (115200, 9600, 19200, 38400, 57600, 230400, 250000, 500000, 1000000)
-_NEED_LIMITS = ("rad/s", "m/s", "A", "degC")
 _TRIES = 5
-_STALL_CURRENT = "stall_current"
-_USUAL_RANGES: dict[str, Range] = {
-    "A": (-40, 40),
-    "V": (-400, 400),
-    "degC": (-110, 110),
-    "rad/s": (-1000, 1000),
-    "m/s": (-30, 30),
-}
-"""By unit, for an input that declares no range: more than a small robot reaches."""
 
 
-class Arduino:
-    """The last input is `board_time`: the board's own clock, in seconds."""
+class BoardDescription(NamedTuple):
+    """As the sketch declares it."""
+
+    name: str
+    inputs: list[Channel]
+    outputs: list[Channel]
+
+
+class _BoardState(NamedTuple):
+    boot_id: int
+    micros: int
+    armed: bool
+    inputs: list[float]
+
+
+class ArduinoInterface:
+    """The last input is `board_time`: the board's own clock, in seconds.
+
+    `safe_state` is "brake" or "coast". The board goes to it by itself when `lease_s` passes without a command.
+    """
 
     needs_tending = False
 
-    def __init__(self, port: Port, limits: Mapping[str, Range], stop: str, lease_s: float, boot_s: float) -> None:
+    def __init__(self, port: Port, limits: Mapping[str, Range], safe_state: str, lease_s: float, boot_s: float) -> None:
         self.port = port
         self.watchdog_s: float | None = lease_s
         self.inputs: list[Channel] = []
@@ -42,16 +51,22 @@ class Arduino:
         self.stall_limits: list[StallLimit] = []
         self.unchecked_limits: list[str] = []
         self.errors = Counter[str]()
-        self._limits, self._stop, self._lease_ms, self._boot_s = limits, stop, round(lease_s * 1000), boot_s
-        self._description: tuple[str, list[Channel], list[Channel]] | None = None
-        self._decoder, self._silence = frames.Decoder(), Silence()
-        self._sequence = self._boot = self._board_us = 0
+        self._limits = limits
+        self._safe_state = safe_state
+        self._lease_ms = round(lease_s * 1000)
+        self._boot_s = boot_s
+        self._description: BoardDescription | None = None
+        self._decoder = protocol.Decoder()
+        self._timeout = ReplyTimeout()
+        self._sequence = 0
+        self._boot_id = 0
+        self._board_us = 0
         self._engaged = False
         self._board_armed: bool | None = None
         """As the board last reported it. None if it has not answered since."""
 
     def connect(self) -> Steps:
-        self._silence = Silence()
+        self._timeout = ReplyTimeout()
         deadline = self.port.now() + nanos(self._boot_s)
         while (board := self._hello()) is None:  # opening the port resets many boards, which then print anything
             if self.port.now() > deadline:
@@ -60,65 +75,67 @@ class Arduino:
                     f"{format_seconds(self._boot_s)}."
                 )
             yield
-        version, self._boot, inputs, outputs = frames.BOARD_HEAD.unpack_from(board)
-        if version != frames.VERSION:
+        version, self._boot_id, input_count, output_count = protocol.BOARD_HEAD.unpack_from(board)
+        if version != protocol.VERSION:
             raise DeviceFault(
-                f"The board speaks protocol {version}, not {frames.VERSION}. "
+                f"The board speaks protocol {version}, not {protocol.VERSION}. "
                 "Upload the sketch again, with the library that `midstride init arduino` writes."
             )
         channels = []
-        for index in range(inputs + outputs):
+        for index in range(input_count + output_count):
             channels.append((yield from self._describe(index)))
-        description = (board[frames.BOARD_HEAD.size :].decode(errors="replace"), channels[:inputs], channels[inputs:])
+        name = board[protocol.BOARD_HEAD.size :].decode(errors="replace")
+        description = BoardDescription(name, channels[:input_count], channels[input_count:])
         if self._description is None:
-            self._adopt(*description[1:])
-            self._description = description
+            self._adopt(description)
         elif description != self._description:
             raise DeviceFault(
-                f"The board on {self.port.name} ({description[0]}) does not have the name and channels that this run "
+                f"The board on {self.port.name} ({name}) does not have the name and channels that this run "
                 "began with. Plug the first one in again."
             )
         self._board_us = 0
 
     def engage(self) -> Steps:
         self._engaged = True
-        body = frames.ARM_BODY.pack(self._boot, self._lease_ms, frames.STOPS.index(self._stop))
+        body = protocol.ARM_BODY.pack(self._boot_id, self._lease_ms, protocol.STOPS.index(self._safe_state))
         for _ in range(_TRIES):
-            if (state := self._state(frames.ARM, body)) and state[2]:
+            state = self._state(protocol.ARM, body)
+            if state and state.armed:
                 return
             yield
         raise DeviceFault("The board did not arm. It may have rebooted: check its power and its cable.")
 
     def read(self) -> list[float] | None:
         damaged = self._decoder.damaged
-        state = self._state(frames.READ)
-        if self._silence.too_long(self.port.now(), state is not None):
+        state = self._state(protocol.READ)
+        if self._timeout.expired(self.port.now(), state is not None):
             raise DeviceFault("The board stopped answering. It may be rebooting: check its power and its cable.")
         if state is None:
             self.errors["replies corrupt" if self._decoder.damaged > damaged else "replies lost"] += 1
             return None
-        boot, micros, armed, *values = state
-        if boot != self._boot:
+        if state.boot_id != self._boot_id:
             raise DeviceFault("The board rebooted. Motors that share its power supply can cause that.")
-        if self._engaged and not armed:
-            raise Lapsed
-        self._board_us += (int(micros) - self._board_us) % 2**32
-        return [*values, self._board_us / 1e6]
+        if self._engaged and not state.armed:
+            raise WatchdogTripped
+        self._board_us += (state.micros - self._board_us) % 2**32  # the board's counter wraps
+        return [*state.inputs, self._board_us / 1e6]
 
     def command(self, values: list[float]) -> None:
-        self._send(frames.COMMAND, self._command_body.pack(*values))
+        self._send(protocol.COMMAND, self._command_body.pack(*values))
 
     def command_time(self) -> Nanos:
-        return wire_time(frames.OVERHEAD + self._command_body.size, self.port.baud)
+        return wire_time(protocol.OVERHEAD + self._command_body.size, self.port.baud)
 
     def read_time(self) -> Nanos:
-        return wire_time(2 * frames.OVERHEAD + self._state_body.size, self.port.baud)
+        return wire_time(2 * protocol.OVERHEAD + self._state_body.size, self.port.baud)
 
     def halt(self) -> None:
-        engaged, self._engaged = self._engaged, False
+        engaged = self._engaged
+        self._engaged = False
         self._board_armed = None
         for _ in range(3):
-            if (state := self._state(frames.HALT)) and not state[2]:
+            state = self._state(protocol.HALT)
+            if state and not state.armed:
                 return
         if engaged:
             raise DeviceFault(f"The board did not confirm the stop. Its lease ends within {self._lease_ms} ms.")
@@ -144,7 +161,7 @@ class Arduino:
         try:
             for baud in dict.fromkeys((given, *BAUDS)):
                 self.port.set_baud(baud)
-                if self._hello() or self._hello():
+                if self._hello() or self._hello():  # the first may be lost to garbage from another rate
                     return "" if baud == given else f"It answers at {baud} baud: set baud = {baud}."
         finally:
             self.port.set_baud(given)
@@ -153,91 +170,55 @@ class Arduino:
             "its Serial.begin rate. If it starts slowly, raise `boot_time`."
         )
 
-    def guarantees(self) -> dict[str, str]:
-        lease = f"the firmware {self._stop}s after {self._lease_ms} ms, provided that its loop() still runs"
-        return {
-            AGENT_GONE: "outputs go to rest when the command expires",
-            HALTED: f"the firmware {self._stop}s, and confirms it",
-            KILLED: lease,
-            ALONE: lease,
-        }
+    def guarantees(self) -> StopGuarantees:
+        lease = f"the firmware {self._safe_state}s after {self._lease_ms} ms, provided that its loop() still runs"
+        return StopGuarantees(
+            agent_late="outputs go to rest when the command expires",
+            halted=f"the firmware {self._safe_state}s, and confirms it",
+            processes_killed=lease,
+            host_lost=lease,
+        )
 
-    def _adopt(self, inputs: list[Channel], outputs: list[Channel]) -> None:
-        if not outputs:
-            raise BadInput("The sketch declares no output, so there is nothing to learn. Add one with host.output().")
-        names = [channel.name for channel in inputs + outputs]
-        refuse_unknown(self._limits, list(dict.fromkeys([*names, _STALL_CURRENT])))
-        needed = outputs + [channel for channel in inputs if channel.unit in _NEED_LIMITS]
-        if missing := [f"{c.name} ({c.unit})" if c.unit else c.name for c in needed if c.name not in self._limits]:
-            raise BadInput(
-                f"Hardware moves only with limits set. In [world.limits], give [low, high] for: {', '.join(missing)}."
-            )
-        for channel in inputs + outputs:
-            if channel.name in self._limits:
-                self._check_reach(channel.name, channel)
-        self.inputs = [*watched(inputs, self._limits), Channel("board_time", "s")]
-        if _STALL_CURRENT in self._limits and _STALL_CURRENT not in names:
-            self.stall_limits = self._pair_motors(inputs)
-        self.outputs = narrow(outputs, self._limits)
-        self._state_body = struct.Struct(f"{frames.STATE_HEAD.format}{len(inputs)}f")
-        self._command_body = struct.Struct(f"<{len(outputs)}f")
-
-    def _check_reach(self, key: str, channel: Channel) -> None:
-        """Of the limit under `key`, which is on this channel."""
-        reach, advice = (channel.low, channel.high), "If the robot does reach further, widen that range in the sketch."
-        if reach == UNBOUNDED:
-            self.unchecked_limits.append(key)
-            reach = _USUAL_RANGES.get(channel.unit, UNBOUNDED)
-            advice = (
-                "That range is assumed. If the robot does reach further, declare its own in the sketch, as "
-                "host.input(name, unit, &value, low, high), with the library that `midstride init arduino` writes."
-            )
-        refuse_unreachable(key, self._limits[key], reach, channel.unit, advice)
-
-    def _pair_motors(self, inputs: list[Channel]) -> list[StallLimit]:
-        """The first current goes with the first speed, and so on."""
-        currents = [index for index, channel in enumerate(inputs) if channel.unit == "A"]
-        speeds = [index for index, channel in enumerate(inputs) if channel.unit in ("rad/s", "m/s")]
-        if not currents or len(currents) != len(speeds):
-            raise BadInput(
-                "`stall_current` needs one input in A and one in rad/s or m/s for each motor, but the sketch has "
-                f"{len(currents)} and {len(speeds)}. Declare them, or remove that limit."
-            )
-        limit = self._limits[_STALL_CURRENT]
-        if limit[0] not in (0, -limit[1]):
-            raise BadInput(f"`stall_current` is {show_limit(limit)}. Give one positive number, in amperes.")
-        for index in currents:
-            self._check_reach(_STALL_CURRENT, inputs[index])
-        return [StallLimit(current, speed, limit[1]) for current, speed in zip(currents, speeds, strict=True)]
+    def _adopt(self, board: BoardDescription) -> None:
+        limits = BoardLimits(board.inputs, board.outputs, self._limits)
+        self.inputs = [*limits.inputs, Channel("board_time", "s")]
+        self.outputs = limits.outputs
+        self.stall_limits = limits.stall_limits
+        self.unchecked_limits = limits.unchecked
+        self._state_body = struct.Struct(f"{protocol.STATE_HEAD.format}{len(board.inputs)}f")
+        self._command_body = struct.Struct(f"<{len(board.outputs)}f")
+        self._description = board
 
     def _hello(self) -> bytes | None:
-        body = self._ask(frames.HELLO, frames.HELLO_BODY.pack(secrets.randbits(32) | 1), frames.BOARD)
-        return body if body and len(body) >= frames.BOARD_HEAD.size else None
+        body = self._ask(protocol.HELLO, protocol.HELLO_BODY.pack(secrets.randbits(32) | 1), protocol.BOARD)
+        return body if body and len(body) >= protocol.BOARD_HEAD.size else None
 
     def _describe(self, index: int) -> Generator[None, None, Channel]:
         for _ in range(_TRIES):
             yield
-            body = self._ask(frames.DESCRIBE, bytes([index]), frames.CHANNEL)
-            if body and len(body) > frames.CHANNEL_HEAD.size and body[0] == index:
-                name, _space, unit = body[frames.CHANNEL_HEAD.size :].decode(errors="replace").partition(" ")
-                return Channel(name, unit, *frames.CHANNEL_HEAD.unpack_from(body)[1:])
+            body = self._ask(protocol.DESCRIBE, bytes([index]), protocol.CHANNEL)
+            if body and len(body) > protocol.CHANNEL_HEAD.size and body[0] == index:
+                name, _space, unit = body[protocol.CHANNEL_HEAD.size :].decode(errors="replace").partition(" ")
+                _index, low, high, rest = protocol.CHANNEL_HEAD.unpack_from(body)
+                return Channel(name, unit, low, high, rest)
         raise DeviceFault(f"The board did not describe its channel {index}. Check the cable.")
 
-    def _state(self, kind: int, body: bytes = b"") -> tuple[float, ...] | None:
-        reply = self._ask(kind, body, frames.STATE)
+    def _state(self, kind: int, body: bytes = b"") -> _BoardState | None:
+        """Send a request that the board answers with its state."""
+        reply = self._ask(kind, body, protocol.STATE)
         if not reply or len(reply) != self._state_body.size:
             return None
-        state = self._state_body.unpack(reply)
-        self._board_armed = bool(state[2])
-        return state
+        boot_id, micros, armed, *inputs = self._state_body.unpack(reply)
+        self._board_armed = bool(armed)
+        return _BoardState(boot_id, micros, bool(armed), inputs)
 
     def _send(self, kind: int, body: bytes) -> None:
         self._sequence = (self._sequence + 1) & 0xFF
-        self.port.write(frames.encode(kind, self._sequence, body))
+        self.port.write(protocol.encode(kind, self._sequence, body))
 
     def _ask(self, kind: int, body: bytes, expected: int) -> bytes | None:
         self._send(kind, body)
-        deadline = self.port.now() + wire_time(frames.MAX_FRAME + 32, self.port.baud) + self.port.latency
+        deadline = self.port.now() + wire_time(protocol.MAX_FRAME + 32, self.port.baud) + self.port.latency
         late = False
         while not late:
             late = self.port.now() >= deadline  # one more look, in case it is the host that was slow

@@ -1,4 +1,4 @@
-"""The Arduino protocol's bytes, for both ends. docs/arduino-protocol.md is its reference."""
+"""The Arduino protocol's bytes, for both ends. docs/reference/arduino-protocol.md is its reference."""
 
 from binascii import crc_hqx
 from struct import Struct
@@ -28,7 +28,7 @@ class Frame(NamedTuple):
 
 
 def encode(kind: int, sequence: int, body: bytes = b"") -> bytes:
-    """A zero on both sides, so that damage to one frame never reaches the next."""
+    """With a CRC, in COBS, and with a zero on both sides, so that damage to one frame never reaches the next."""
     plain = bytes((kind, sequence)) + body
     plain += crc_hqx(plain, 0xFFFF).to_bytes(2, "little")
     return b"\0" + b"".join([bytes((len(run) + 1,)) + run for run in plain.split(b"\0")]) + b"\0"
@@ -37,11 +37,12 @@ def encode(kind: int, sequence: int, body: bytes = b"") -> bytes:
 def _decode(stuffed: bytes) -> Frame | None:
     if not 5 <= len(stuffed) <= MAX_FRAME + 1:
         return None
-    plain, at = bytearray(stuffed), 0
-    while at < len(stuffed):
+    plain = bytearray(stuffed)
+    at = 0
+    while at < len(stuffed):  # in COBS, each zero is replaced by the distance to the next
         plain[at] = 0
         at += stuffed[at]
-    if at != len(stuffed) or crc_hqx(plain[1:-2], 0xFFFF) != plain[-2] | plain[-1] << 8:
+    if at != len(stuffed) or crc_hqx(plain[1:-2], 0xFFFF) != int.from_bytes(plain[-2:], "little"):
         return None
     return Frame(plain[1], plain[2], bytes(plain[3:-2]))
 

@@ -20,7 +20,7 @@ _GONE = (OSError, termios.error)  # SerialException is an OSError; termios.error
 
 
 class Port(Protocol):
-    """Bytes and time. A port that fails closes itself and raises DeviceFault."""
+    """A serial line and its clock. A port that fails closes itself and raises DeviceFault."""
 
     name: str
     baud: int
@@ -58,12 +58,12 @@ def wire_time(size: int, baud: int) -> Nanos:
 
 def adapters() -> dict[str, str]:
     """Each USB serial adapter's path and identity. One with no serial number is known by the socket that it is in."""
-    return {
-        found.device: f"usb:{found.vid:04x}:{found.pid:04x}"
-        + (f":{found.serial_number}" if found.serial_number else f"@{found.location}")
-        for found in list_ports.comports()
-        if found.vid is not None
-    }
+    identities = {}
+    for found in list_ports.comports():
+        if found.vid is not None:
+            which = f":{found.serial_number}" if found.serial_number else f"@{found.location}"
+            identities[found.device] = f"usb:{found.vid:04x}:{found.pid:04x}{which}"
+    return identities
 
 
 def identify(name: str) -> str:
@@ -92,12 +92,13 @@ def _locate(name: str) -> str:
 
 def holders(path: str) -> list[str]:
     """The other processes that have a port open, as far as this user may see. Most programs take no lock."""
-    target, found = os.path.realpath(path), []
+    target = os.path.realpath(path)
+    found = []
     for process in Path("/proc").glob("[0-9]*"):
+        if process.name == str(os.getpid()):
+            continue
         with suppress(OSError):
-            if process.name != str(os.getpid()) and any(
-                str(fd.readlink()) == target for fd in (process / "fd").iterdir()
-            ):
+            if any(str(fd.readlink()) == target for fd in (process / "fd").iterdir()):
                 found.append(f"{(process / 'comm').read_text().strip()} (pid {process.name})")
     return found
 
@@ -121,8 +122,8 @@ def _refusal(path: str, error: BaseException) -> DeviceFault:
         group = "dialout"
         with suppress(KeyError, OSError):
             group = grp.getgrgid(Path(path).stat().st_gid).gr_name
-        fix = f"sudo chmod a+rw {path}`" if group == "root" else f"sudo usermod -aG {group} $USER`, then log in again"
-        return DeviceFault(f"You have no permission to open {path}. Run `{fix}.")
+        fix = f"`sudo chmod a+rw {path}`" if group == "root" else f"`sudo usermod -aG {group} $USER`, then log in again"
+        return DeviceFault(f"You have no permission to open {path}. Run {fix}.")
     return DeviceFault(f"Cannot use {path} as a serial port: {error}. Check `port` and `baud`.")
 
 
@@ -130,9 +131,11 @@ class SerialPort:
     """`name` is a path, an identity from `adapters`, or "auto" for the only adapter there is."""
 
     def __init__(self, name: str, baud: int, latency: Nanos) -> None:
-        self.name, self.baud, self.latency = name, baud, latency
+        self.name = name
+        self.baud = baud
+        self.latency = latency
         self.path = ""
-        self._allowance = latency
+        self._reply_timeout_ns = latency
         self._serial: serial.Serial | None = None
         self._fd = -1
 
@@ -159,13 +162,14 @@ class SerialPort:
         with suppress(ValueError, NotImplementedError):  # ptys and many adapters have no such mode
             self._serial.set_low_latency_mode(True)
         timer = latency_timer(self.path)
-        self.latency = self._allowance + (int(timer.read_text()) * MILLISECOND if timer.exists() else 0)
+        self.latency = self._reply_timeout_ns + (int(timer.read_text()) * MILLISECOND if timer.exists() else 0)
 
     def close(self) -> None:
         if self._serial is not None:
             with suppress(*_GONE):
                 self._serial.close()
-        self._serial, self._fd = None, -1
+        self._serial = None
+        self._fd = -1
 
     def set_baud(self, baud: int) -> None:
         assert self._serial is not None
@@ -184,8 +188,10 @@ class SerialPort:
             raise self._lost()
 
     def read(self, deadline: Nanos) -> bytes:
+        timeout_s = max(deadline - time.monotonic_ns(), 0) / SECOND
         try:
-            if not select.select([self._fd], [], [], max(deadline - time.monotonic_ns(), 0) / SECOND)[0]:
+            readable, _, _ = select.select([self._fd], [], [], timeout_s)
+            if not readable:
                 return b""
             if data := os.read(self._fd, 4096):
                 return data
@@ -193,7 +199,7 @@ class SerialPort:
             return b""
         except (OSError, ValueError):
             pass
-        raise self._lost()
+        raise self._lost()  # a port that is readable and gives nothing has been unplugged
 
     def now(self) -> Nanos:
         return time.monotonic_ns()

@@ -2,32 +2,36 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
-from midstride.devices.guard import Channel
+from midstride.devices.guard.channels import Channel
 from midstride.runtime.arrays import Array
 from midstride.runtime.errors import BadInput
 
-Layout = dict[str, Any]
+Layout: TypeAlias = dict[str, "int | Array | Layout"]
 """A name's index into a reading: a number, an array of them, or the Layout of one joint."""
 RESERVED = ("action", "goal", "time")
 
 
 def layout(channels: Sequence[Channel]) -> Layout:
+    """Each of a board's channels and each joint by name, and each quantity across the joints."""
     names: Layout = {}
+    joints: dict[str, Layout] = {}
     across_joints: dict[str, list[int]] = {}
     for index, channel in enumerate(channels):
-        joint, _, quantity = channel.name.rpartition(".")
-        if joint:
-            names.setdefault(joint, {})[quantity] = index
-            across_joints.setdefault(quantity, []).append(index)
+        if channel.joint:
+            names[channel.joint] = joints.setdefault(channel.joint, {})
+            joints[channel.joint][channel.quantity] = index
+            across_joints.setdefault(channel.quantity, []).append(index)
         else:
-            names[quantity] = index
-    if clashes := [name for name in names if name in RESERVED or name in across_joints]:
-        raise BadInput(f"The name {clashes[0]!r} already means something to a task. Rename that joint or channel.")
+            names[channel.quantity] = index
+    for name in names:
+        if name in RESERVED or name in across_joints:
+            raise BadInput(f"The name {name!r} already means something to a task. Rename that joint or channel.")
     return names | {quantity: np.array(indices) for quantity, indices in across_joints.items()}
 
 
@@ -39,8 +43,9 @@ class RobotState:
     episode, or its reset, began.
     """
 
-    def __init__(self, names: Layout, values: Array, **extras: Any) -> None:
-        self._names, self._values = names, values
+    def __init__(self, names: Layout, values: Array, **extras: float | Array) -> None:
+        self._names = names
+        self._values = values
         self.__dict__.update(extras)
 
     def __getattr__(self, name: str) -> Any:
@@ -48,26 +53,30 @@ class RobotState:
         if index is None:
             known = [key for key in self.__dict__ if key in RESERVED] + list(self.__dict__.get("_names", ()))
             raise AttributeError(f"The robot has no {name!r}. It has: {', '.join(known)}")
-        return RobotState(index, self._values) if type(index) is dict else self._values[index]
+        return RobotState(index, self._values) if isinstance(index, dict) else self._values[index]
 
 
 @dataclass(frozen=True)
 class Task:
+    """The functions that `[world]` names."""
+
     reward: Callable[[RobotState], float]
     """Per second."""
-    observe: Callable[[RobotState], Any] | None = None
+    observe: Callable[[RobotState], object] | None = None
     """Numbers and arrays for the agent. The applied action is always added."""
-    goal: Callable[[Generator], Any] | None = None
+    goal: Callable[[Generator], ArrayLike] | None = None
     """Drawn for each episode, and every `goal_every_s` within one."""
     terminated: Callable[[RobotState], bool] | None = None
-    reset: Callable[[RobotState], Any] | None = None
+    reset: Callable[[RobotState], object] | None = None
     """Called each period before an episode. Returns an action, or None when the robot is ready."""
     goal_every_s: float = float("inf")
     reset_timeout_s: float = 60.0
 
 
-def flat(parts: Any) -> list[float]:
+def flat(parts: object) -> list[float]:
     """The numbers in a number, an array, or a sequence of them."""
     if isinstance(parts, list | tuple):
         return [number for part in parts for number in flat(part)]
-    return parts.ravel().tolist() if isinstance(parts, np.ndarray) else [float(parts)]
+    if isinstance(parts, np.ndarray):
+        return list(parts.ravel().tolist())
+    return [float(parts)]  # type: ignore[arg-type]

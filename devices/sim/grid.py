@@ -1,7 +1,6 @@
 """Grid worlds, with the three of TempoRL (Biedenkapp et al.) by name."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from gymnasium.spaces import Discrete
 from numpy.random import Generator
@@ -37,8 +36,8 @@ class Grid(Device):
                 'such as ["S..", ".XG"].'
             )
         height, width = len(rows), len(rows[0])
-        self.observation_space: Discrete[Any] = Discrete(len(cells))
-        self.action_space: Discrete[Any] = Discrete(len(MOVES))
+        self.observation_space = Discrete(len(cells))
+        self.action_space = Discrete(len(MOVES))
         self.neighbours = [
             [
                 min(max(row + down, 0), height - 1) * width + min(max(column + right, 0), width - 1)
@@ -47,15 +46,20 @@ class Grid(Device):
             for row in range(height)
             for column in range(width)
         ]
-        self.arrivals = [Sample(at, _REWARDS[cell], cell in "XG") for at, cell in enumerate(cells)]
+        """By cell and action: the next cell."""
+        self.arrivals = [Sample(at, _REWARDS[cell], terminated=cell in "XG") for at, cell in enumerate(cells)]
+        """By cell: the sample on entering it."""
         self.start = self._cell = cells.index("S")
         self._step_limit = step_limit
-        self._action = self._steps = 0
+        self._action = 0
+        self._steps = 0
 
     def reset(self, now: Nanos, rng: Generator) -> None:
-        self._cell, self._action, self._steps = self.start, 0, -1
+        self._cell = self.start
+        self._action = 0
+        self._steps = -1  # the first read gives the start, and moves nothing
 
-    def write(self, now: Nanos, action: Any) -> None:
+    def write(self, now: Nanos, action: int) -> None:
         self._action = action
 
     def read(self, now: Nanos) -> Sample:

@@ -1,7 +1,7 @@
 """RaceCar, after Moerland et al.: drive a small car to a ball. The car is a kinematic bicycle."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -10,11 +10,17 @@ from numpy.random import Generator
 from midstride.devices.device import Device, Sample
 from midstride.runtime.durations import Nanos
 
-STEP_S, SPEED_M_PER_S, WHEELBASE_M, STEERING_RAD = 0.5, 0.95, 0.325, 0.3
-NEAREST_M, FARTHEST_M = 5.0, 7.0
+STEP_S = 0.5
+SPEED_M_PER_S = 0.95
+WHEELBASE_M = 0.325
+STEERING_RAD = 0.3
+NEAREST_M = 5.0
+FARTHEST_M = 7.0
 
 
-def racecar(state: Any, action: int, parameters: Any) -> tuple[tuple[float, float], float, bool]:
+def racecar(
+    state: Sequence[float], action: int, parameters: Sequence[float]
+) -> tuple[tuple[float, float], float, bool]:
     """One step along an arc. The parameters are the distance that it covers, and the curvature when steering."""
     distance = (action // 3 - 1) * parameters[0]
     curvature = (action % 3 - 1) * parameters[1]
@@ -39,16 +45,20 @@ class RaceCar(Device):
     def __init__(self, step_limit: int = 20) -> None:
         reach_m = FARTHEST_M + step_limit * self.parameters[0]
         self.observation_space = Box(-reach_m, reach_m, (2,), np.float32)
-        self.action_space: Discrete[Any] = Discrete(9)
+        self.action_space = Discrete(9)
         self._step_limit = step_limit
-        self._ball, self._action, self._steps = (0.0, 0.0), self.safe_action, 0
+        self._ball = (0.0, 0.0)
+        self._action = self.safe_action
+        self._steps = 0
 
     def reset(self, now: Nanos, rng: Generator) -> None:
-        distance, bearing = rng.uniform(NEAREST_M, FARTHEST_M), rng.uniform(-math.pi, math.pi)
+        distance = rng.uniform(NEAREST_M, FARTHEST_M)
+        bearing = rng.uniform(-math.pi, math.pi)
         self._ball = (distance * math.cos(bearing), distance * math.sin(bearing))
-        self._action, self._steps = self.safe_action, -1
+        self._action = self.safe_action
+        self._steps = -1  # the first read gives the start, and moves nothing
 
-    def write(self, now: Nanos, action: Any) -> None:
+    def write(self, now: Nanos, action: int) -> None:
         self._action = action
 
     def read(self, now: Nanos) -> Sample:
@@ -56,7 +66,7 @@ class RaceCar(Device):
         reward = 0.0
         if self._steps:
             self._ball, reward, _ = racecar(self._ball, self._action, self.parameters)
-        return Sample(np.array(self._ball, np.float32), reward, False, self._steps >= self._step_limit)
+        return Sample(np.array(self._ball, np.float32), reward, truncated=self._steps >= self._step_limit)
 
     def halt(self) -> None:
         self._action = self.safe_action

@@ -6,7 +6,7 @@ import pytest
 
 import midstride
 from midstride import BadInput
-from midstride.commands import doctor as checkup
+from midstride.commands.doctor import robot as robot_checks
 from midstride.commands.init import KINDS as TEMPLATES
 
 from support.emulated import KINDS
@@ -19,8 +19,8 @@ def noted(record):
 
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
-    monkeypatch.setattr(checkup, "_TRIAL_S", 0.1)
-    monkeypatch.setattr(checkup, "_TRIAL_TICKS", 5)
+    monkeypatch.setattr(robot_checks, "_TRIAL_S", 0.1)
+    monkeypatch.setattr(robot_checks, "_TRIAL_TICKS", 5)
 
 
 @pytest.mark.parametrize("kind", TEMPLATES)
@@ -59,7 +59,7 @@ def test_doctor_reports_and_moves_nothing(kind, tmp_path):
 def test_doctor_gives_each_problem_its_fix(tmp_path, monkeypatch):
     experiment = midstride.init("dynamixel", tmp_path, emulator=True)[0]
     (timer := tmp_path / "latency_timer").write_text("16\n")
-    monkeypatch.setattr(checkup, "latency_timer", lambda path: timer)
+    monkeypatch.setattr(robot_checks, "latency_timer", lambda path: timer)
     changes = {"world.period": "10ms", "world.joints.pan.range": [1, 2], "world.reply_timeout": "50ms"}
     experiment.write_text(experiment.read_text().replace("stall_current", "# stall_current"))
     found = midstride.doctor(experiment, set=changes)

@@ -7,6 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from midstride.devices.spec import SpecDevice, describe_device
+from midstride.devices.wrappers import UserDevice
 
 from support import toys
 
@@ -24,5 +25,5 @@ from support import toys
 def test_a_spec_keeps_any_space(space):
     device = toys.Counter()
     device.observation_space = space
-    rebuilt = SpecDevice(json.loads(json.dumps(describe_device(device), allow_nan=False))).observation_space
+    rebuilt = SpecDevice(json.loads(json.dumps(describe_device(UserDevice(device)), allow_nan=False))).observation_space
     assert rebuilt == space and str(rebuilt) == str(space)

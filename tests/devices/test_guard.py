@@ -19,7 +19,7 @@ def test_hardware_needs_limits_and_a_simulator_does_not():
     with pytest.raises(BadInput, match="'angel'"):
         guard(Motor(), angel=(0, 1))
     simulator = variant(hardware=False)()
-    assert guard(simulator) is simulator
+    assert guard(simulator).read == simulator.read  # nothing stands between
 
 
 def test_actions_are_narrowed_and_ramped_and_the_safe_one_is_not_delayed():

@@ -10,12 +10,13 @@ from gymnasium.spaces import Box, Discrete
 import midstride
 from midstride import BadInput, DeviceFault, Sample
 from midstride.devices.emulators import motor as motors
-from midstride.devices.emulators.servos import Loop
-from midstride.devices.reach import within_reach
+from midstride.devices.emulators.motor import PositionController
+from midstride.devices.guard.reach import within_reach
+from midstride.devices.robots.servos.families import FAMILIES
 from midstride.devices.spaces import Actions
 from midstride.runtime.durations import SECOND
 
-from support.emulated import KINDS, SERVOS, Rig, settings
+from support.emulated import KINDS, SERVOS, Rig
 from support.own_hardware import Motor, guard, variant
 
 BOARD = {"duty": 0.8, "speed": 28, "current": 2.5}
@@ -26,7 +27,7 @@ def board(declares_ranges, **limits):
     """The sketch of release 0.2.0 declared no ranges for its inputs."""
     rig = Rig("arduino", limits=BOARD | limits)
     if not declares_ranges:
-        rig.machine.channels[:3] = [(label, -math.inf, math.inf) for label, _, _ in rig.machine.channels[:3]]
+        rig.emulated.channels[:3] = [(label, -math.inf, math.inf) for label, _, _ in rig.emulated.channels[:3]]
     return rig
 
 
@@ -36,8 +37,9 @@ def template(kind, folder):
 
 
 def defaults(kind):
-    fields = type(settings(kind))
-    return {"period": f"{fields.default_period_s}s", "baud": fields.model_fields["baud"].default}
+    if kind == "arduino":
+        return {}
+    return {"period": f"{FAMILIES[kind].default_period_s}s", "baud": FAMILIES[kind].default_baud}
 
 
 def explore(rig, seconds, style):
@@ -98,7 +100,7 @@ def test_a_board_refuses_a_limit_in_the_wrong_unit(declares_ranges, limits, mess
 def test_the_limits_that_the_last_release_wrote_still_run(declares_ranges):
     rig = board(declares_ranges).arm()
     assert all(rig.run(0.2, 0.5))
-    assert rig.robot.drive.unchecked_limits == ([] if declares_ranges else ["speed", "current"])
+    assert rig.robot.interface.unchecked_limits == ([] if declares_ranges else ["speed", "current"])
 
 
 @pytest.mark.parametrize("kind", SERVOS)
@@ -158,16 +160,20 @@ def test_the_boards_template_halts_a_jam_at_part_duty(tmp_path):
 def test_the_feetech_template_halts_a_jam_of_a_soft_servo_on_five_volts(tmp_path, monkeypatch):
     """The STS3215 as Rhoban's bam measured it, at P = 16: a jam draws 0.166 · 16 · 0.15 · 5 V / 2.68 Ω = 0.74 A."""
 
-    def step(loop, torque, goal, cap):
-        loop.motor.step(min(max(0.166 * 16 * (goal - loop.motor.position), -0.97), 0.97) if torque else None)
+    def step(controller, torque, goal, cap):
+        controller.motor.step(
+            min(max(0.166 * 16 * (goal - controller.motor.position), -0.97), 0.97) if torque else None
+        )
 
-    monkeypatch.setattr(Loop, "step", step)
+    monkeypatch.setattr(PositionController, "step", step)
     rig = template("feetech", tmp_path)
-    for servo in rig.machine.servos.values():
-        servo.loop.motor = motors.Motor(top_speed=5 / 1.21, stall_current=5 / 2.68, time_constant_s=0.05, friction=0.02)
-    rig.machine.motors = {number: servo.loop.motor for number, servo in rig.machine.servos.items()}
+    for servo in rig.emulated.servos.values():
+        servo.controller.motor = motors.Motor(
+            top_speed=5 / 1.21, stall_current=5 / 2.68, time_constant_s=0.05, friction=0.02
+        )
+    rig.emulated.motors = {number: servo.controller.motor for number, servo in rig.emulated.servos.items()}
     rig.arm()
-    rig.machine.motors[2].load = 0.24  # the shoulder, with the arm held out level
+    rig.emulated.motors[2].load = 0.24  # the shoulder, with the arm held out level
     rig.run(2, 0.0)
     rig.inject("jam", id=1)
     with pytest.raises(DeviceFault, match=r"jammed: .* shoulder_pan.current reads 0.7"):
@@ -178,7 +184,7 @@ def test_a_robot_reports_the_duty_that_the_board_got():
     rig = Rig("arduino").arm()
     assert rig.robot.write(rig.port.time, np.float32([5])) == pytest.approx([0.16])
     assert [rig.step().applied[0] for _ in range(7)] == pytest.approx([0.16, 0.16, 0.32, 0.48, 0.64, 0.8, 0.8])
-    assert rig.machine.duty == pytest.approx(0.8)
+    assert rig.emulated.duty == pytest.approx(0.8)
 
 
 def test_a_guarded_device_reports_what_was_in_force_at_each_sample():
@@ -213,3 +219,34 @@ def test_a_byte_count_is_no_discrete_action():
     assert [actions.from_device(value) for value in (np.int64(3), np.int64(4), 2, True)] == [2, None, None, None]
     with pytest.raises(BadInput, match="`applied` is 1"):
         midstride.check_device(variant(hardware=False, read=lambda self, now: Sample(self.reading, applied=1)))
+
+
+@pytest.mark.parametrize("expires_after_s", [0, 0.008, 0.016])
+@pytest.mark.parametrize("periods_at_rest", [0, 1, 2])
+def test_a_reversal_just_after_an_expiry_at_full_speed_is_no_jam(expires_after_s, periods_at_rest, tmp_path):
+    rig = template("arduino", tmp_path).arm()
+    rig.run(1, 0.8)
+    rig.wait(expires_after_s)
+    rig.robot.write(rig.port.time, rig.robot.safe_action)
+    assert rig.emulated.duty == 0
+    for _ in range(periods_at_rest):
+        rig.step()
+    assert all(rig.run(1, -0.8))
+    assert rig.motors[1].speed == pytest.approx(-30 * (0.8 - 0.04), abs=0.1)
+    rig.inject("jam")
+    with pytest.raises(DeviceFault, match=r"current reads 1\.6 A"):
+        rig.step(-0.8)
+
+
+@pytest.mark.parametrize(("wanted", "expected"), [(-1, [0, 0, 0, 0, -0.25, -0.5]), (1, [0.25, 0.5, 0.75, 1, 1, 1])])
+def test_a_step_to_rest_is_no_short_cut_for_a_reversal(wanted, expected):
+    device = guard(Motor(), action=(-1, 1))
+
+    def step(action):
+        (applied,) = device.write(0, np.float32([action]))
+        device.read(0)
+        return applied
+
+    assert [step(1) for _ in range(4)] == [0.25, 0.5, 0.75, 1]
+    assert device.write(0, device.safe_action) == [0]
+    assert [step(wanted) for _ in range(6)] == expected

@@ -4,9 +4,10 @@ import time
 
 import numpy as np
 
-from midstride.config.worlds.robots import ArduinoSettings, DynamixelSettings, FeetechSettings
+from midstride.config.worlds.arduino import ArduinoSettings
+from midstride.config.worlds.servos import ServoSettings
 from midstride.devices.device import DeviceFault
-from midstride.devices.emulators.cable import Emulator, EmulatorFault
+from midstride.devices.emulators.emulator import Emulator, EmulatorFault
 from midstride.runtime.durations import MILLISECOND, nanos
 
 KINDS = ["arduino", "feetech", "dynamixel"]
@@ -28,15 +29,15 @@ def settings(kind, **keys):
         "joints": {f"j{number}": {"id": number, **ranged} for number in range(1, 7)},
         "limits": {"speed": 1.0, "current": 1.5, "temperature": 60},
     }
-    return (FeetechSettings if kind == "feetech" else DynamixelSettings)(**base | keys)
+    return ServoSettings(kind=kind, **base | keys)
 
 
 class MemoryPort:
     name, latency = "memory", 10 * MILLISECOND
 
-    def __init__(self, setup, baud):
+    def __init__(self, config, baud):
         self.time, self.baud, self.is_open, self.record = 0, baud, False, []
-        self.emulator = Emulator(setup, 0, lambda *entry: self.record.append(entry))
+        self.emulator = Emulator(config, 0, lambda *entry: self.record.append(entry))
         self._arrived = b""
         self.tamper = lambda data: data
 
@@ -85,14 +86,15 @@ class Rig:
 
     def __init__(self, kind, **keys):
         self.settings = settings(kind, **keys) if isinstance(kind, str) else kind
-        self.port = MemoryPort(self.settings.setup(), self.settings.baud)
-        self.machine, self.record = self.port.emulator.machine, self.port.record
-        self.motors = self.machine.motors
+        self.port = MemoryPort(self.settings.emulator_config(), self.settings.baud)
+        self.emulated = self.port.emulator.robot
+        self.record = self.port.record
+        self.motors = self.emulated.motors
         self.rng = np.random.default_rng(0)
         self.robot = None
 
     def build(self):
-        self.robot = self.settings.on(self.port)
+        self.robot = self.settings.connect(self.port)
         return self
 
     def arm(self):

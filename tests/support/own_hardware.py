@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from midstride import Sample
-from midstride.devices.guard import guarded
+from midstride.devices.guard.from_spaces import guarded
 from midstride.devices.wrappers import UserDevice
 
 

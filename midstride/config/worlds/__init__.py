@@ -1,9 +1,11 @@
 """The kinds of `[world]`."""
 
 from midstride.config.settings import WorldSettings
+from midstride.config.worlds.arduino import ArduinoSettings
 from midstride.config.worlds.gym import GymSettings
 from midstride.config.worlds.plants import CritterbotSettings, GridSettings, RaceCarSettings
-from midstride.config.worlds.robots import ArduinoSettings, DynamixelSettings, FeetechSettings
+from midstride.config.worlds.servos import ServoSettings
+from midstride.devices.robots.servos.families import FAMILIES
 
 KINDS: dict[str, type[WorldSettings]] = {
     "gym": GymSettings,
@@ -11,6 +13,5 @@ KINDS: dict[str, type[WorldSettings]] = {
     "grid": GridSettings,
     "racecar": RaceCarSettings,
     "arduino": ArduinoSettings,
-    "feetech": FeetechSettings,
-    "dynamixel": DynamixelSettings,
+    **dict.fromkeys(FAMILIES, ServoSettings),
 }

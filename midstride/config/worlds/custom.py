@@ -1,25 +1,22 @@
-"""`kind = "my_robot.py:Robot"`."""
-
-from typing import Any
+"""`[world]` for a user's own device class: `kind = "my_robot.py:Robot"`."""
 
 from gymnasium import Env
 from pydantic import Field
 
 from midstride.config.settings import Code, PositiveDuration, WorldSettings
 from midstride.config.usercode import load
-from midstride.config.worlds.robots import Limit, Wait
+from midstride.config.worlds.fields import Limit, Wait
 from midstride.devices.device import Device
-from midstride.devices.guard import guarded
-from midstride.devices.silence import SILENCE_S
-from midstride.devices.wrappers import UserDevice
+from midstride.devices.guard.from_spaces import guarded
+from midstride.devices.guard.silence import SILENCE_S
+from midstride.devices.wrappers import REQUIRED_ATTRIBUTES, REQUIRED_METHODS, UserDevice
 from midstride.runtime.errors import BadInput
-
-_REQUIRED = ("observation_space", "action_space", "hardware", "reset", "write", "read", "halt")
+from midstride.runtime.json_types import Tables
 
 
 class CustomWorldSettings(WorldSettings):
     kind: Code
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: Tables = Field(default_factory=dict)
     """Passed to the class by name."""
     limits: dict[str, Limit] = Field(default_factory=dict)
     ramp: Wait | None = None
@@ -27,11 +24,18 @@ class CustomWorldSettings(WorldSettings):
     """Hardware that gives no reading for longer than this waits to be armed."""
 
     def build(self) -> Device:
-        device: Device = load(self.kind)(**self.options)
-        if missing := [name for name in _REQUIRED if not hasattr(device, name)]:
-            hint = " `hardware` is True if something real moves, else False." if "hardware" in missing else ""
-            if isinstance(device, Env):
-                hint = ' Register a Gymnasium environment in its file, and give id = "file.py:Id" in place of `kind`.'
-            raise BadInput(f"{self.kind} is not a Device: it lacks {', '.join(missing)}.{hint}")
+        instance = load(self.kind)(**self.options)
+        self._check_members(instance)
         silence_s = self.silence or max(SILENCE_S, self.expiry or 0.0)
-        return guarded(UserDevice(device), self.limits, self.safe_action, self.period, self.ramp, silence_s)
+        return guarded(UserDevice(instance), self.limits, self.safe_action, self.period, self.ramp, silence_s)
+
+    def _check_members(self, instance: object) -> None:
+        missing = [name for name in REQUIRED_ATTRIBUTES + REQUIRED_METHODS if not hasattr(instance, name)]
+        if not missing:
+            return
+        hint = ""
+        if isinstance(instance, Env):
+            hint = ' Register a Gymnasium environment in its file, and give id = "file.py:Id" in place of `kind`.'
+        elif "hardware" in missing:
+            hint = " `hardware` is True if something real moves, else False."
+        raise BadInput(f"{self.kind} is not a Device: it lacks {', '.join(missing)}.{hint}")

@@ -1,19 +1,21 @@
-"""`kind = "gym"`."""
+"""`[world]` for a Gymnasium environment."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo
 
 from midstride.config.settings import WorldSettings, folder_of
 from midstride.config.spelling import guess, word
 from midstride.config.usercode import import_source, locate
 from midstride.devices.device import Device
-from midstride.devices.sim.gym import GymDevice
+from midstride.devices.sim.gym import GymDevice, GymEnv
 from midstride.runtime.errors import BadInput, explain
+from midstride.runtime.json_types import Tables
 
 
 def registered_ids() -> list[str]:
@@ -32,19 +34,24 @@ def registered(typed: str) -> str | None:
     return max(specs, key=lambda spec: spec.version or 0).id if specs else None
 
 
-def _id(typed: str, info: ValidationInfo) -> str:
+def _resolve_id(typed: str, info: ValidationInfo) -> str:
+    """A registered id, or "file.py:Id" with the file's whole path."""
     source, _, name = map(str.strip, typed.rpartition(":"))
-    return f"{locate(source, folder_of(info))}:{name}" if source else registered(name) or name
+    if source:
+        return f"{locate(source, folder_of(info))}:{name}"
+    return registered(name) or name
 
 
 class GymSettings(WorldSettings):
-    id: Annotated[str, AfterValidator(_id)]
-    options: dict[str, Any] = Field(default_factory=dict)
+    id: Annotated[str, AfterValidator(_resolve_id)]
+    options: Tables = Field(default_factory=dict)
     """Passed to `gymnasium.make`."""
     reveal: bool = False
     """Add the environment's variables to each observation. `mcts` sets this when it plans with a copy."""
+    reveal_also: list[str] | None = None
+    """Variables to add although they look constant in trial episodes."""
 
-    _registration: Any = PrivateAttr(default=None)
+    _registration: EnvSpec | None = PrivateAttr(default=None)
 
     @contextmanager
     def staged(self) -> Iterator[Self]:
@@ -54,6 +61,14 @@ class GymSettings(WorldSettings):
         yield staged
 
     def build(self) -> Device:
+        env = self._make_env()
+        if self.reveal:
+            from midstride.devices.sim.gym_state import ExposedState
+
+            env = ExposedState(env, self.reveal_also or (), twin=self._make_env())
+        return GymDevice(env)
+
+    def _make_env(self) -> GymEnv:
         if self._registration:
             gymnasium.registry.setdefault(self.id, self._registration)
         source, _, name = self.id.rpartition(":")
@@ -62,7 +77,7 @@ class GymSettings(WorldSettings):
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*is out of date")
-                env = gymnasium.make(name, **{"disable_env_checker": True, **self.options})
+                return gymnasium.make(name, **{"disable_env_checker": True, **self.options})
         except gymnasium.error.UnregisteredEnv:
             meant = guess(name, registered_ids())
             meant = meant or "Your own is `file.py:Id`, where that file calls gymnasium.register."
@@ -72,8 +87,3 @@ class GymSettings(WorldSettings):
             raise BadInput(f"{self.id} needs another package. {fix}") from None
         except Exception as error:
             raise BadInput(f"Cannot make {self.id}: {explain(error)}") from error
-        if self.reveal:
-            from midstride.devices.sim.gym_state import ExposedState
-
-            env = ExposedState(env)
-        return GymDevice(env)

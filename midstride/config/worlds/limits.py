@@ -2,41 +2,35 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from midstride.config.settings import PositiveDuration, Word
-from midstride.config.worlds.robots import (
-    RESET_TIMEOUT_S,
-    STEP_RAD,
-    JointSettings,
-    Limit,
-    ServoLimits,
-    Wait,
-    default_watchdog_s,
-)
-from midstride.devices.guard import RAMP_S
-from midstride.devices.reach import Range, show_limit
-from midstride.devices.silence import SILENCE_S
+from midstride.config.worlds.fields import Limit, Wait
+from midstride.config.worlds.robots import RESET_TIMEOUT_S, default_watchdog_s
+from midstride.config.worlds.servos import STEP_RAD, JointSettings, ServoLimits
+from midstride.devices.guard.ramp import RAMP_S
+from midstride.devices.guard.reach import Range, show_limit
+from midstride.devices.guard.silence import SILENCE_S
+from midstride.devices.robots.servos.families import FAMILIES
 from midstride.runtime.durations import format_seconds
 from midstride.runtime.errors import BadInput
+from midstride.runtime.json_types import Tables
 
-RawTable = dict[str, Any]
 Value = TypeVar("Value")
-_SERVO_KINDS = ("feetech", "dynamixel")
-_ROBOT_KINDS = ("arduino", *_SERVO_KINDS)
+_ROBOT_KINDS = ("arduino", *FAMILIES)
 _Rearm = Annotated[Literal["manual", "auto"], Word]
 
 
-def tighter_limits(stored: RawTable, present: RawTable) -> tuple[RawTable, list[str]]:
+def tighter_limits(stored: Tables, present: Tables) -> tuple[Tables, list[str]]:
     """The stored `[world]` table with the tighter of each pair of limits, and a sentence for each pair that differs.
 
     A limit that only one table sets is obeyed, unless the other table's default for it is tighter.
     Raises BadInput if a value is malformed, or if two ranges have nothing in common.
     """
     merger = _Merger(stored, present)
-    if stored.get("kind") in _SERVO_KINDS:
+    if str(stored.get("kind")) in FAMILIES:
         merger.merge_servo_limits()
     else:
         merger.merge_channel_limits()
@@ -47,7 +41,9 @@ def tighter_limits(stored: RawTable, present: RawTable) -> tuple[RawTable, list[
 
 
 class _Merger:
-    def __init__(self, stored: RawTable, present: RawTable) -> None:
+    """Throughout, `old` is the stored run's value, and `new` the experiment file's."""
+
+    def __init__(self, stored: Tables, present: Tables) -> None:
         self._stored = stored
         self._present = present
         self.merged = deepcopy(stored)

@@ -1,4 +1,4 @@
-"""The real sketch, compiled for an Uno and run on simavr, under the real driver. Times are the simulated board's."""
+"""The real sketch, compiled for an Uno and run on simavr, under the real interface. Times are the simulated board's."""
 
 import shutil
 import signal
@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 from midstride.devices.device import DeviceFault
-from midstride.devices.robots import arduino_protocol as frames
+from midstride.devices.robots import arduino_protocol as protocol
 
 from support.emulated import Paced, Rig, settings
 
@@ -47,7 +47,7 @@ class Uno:
     def __init__(self, process):
         self.process, self.port = process, process.stdout.readline().strip()
 
-    def driver(self, **keys):
+    def connect(self, **keys):
         return Paced(settings("arduino", port=self.port, reply_timeout="100ms", **keys).build())
 
     def pins(self):
@@ -69,9 +69,9 @@ def uno(built):
 
 
 def test_it_describes_itself_as_the_emulator_does_and_drives_its_motor(uno):
-    with uno.driver(watchdog="2s") as paced:
-        emulated = Rig("arduino").build().robot.drive
-        assert paced.robot.drive._description == emulated._description
+    with uno.connect(watchdog="2s") as paced:
+        emulated = Rig("arduino").build().robot.interface
+        assert paced.robot.interface._description == emulated._description
         sample = paced.arm().until(lambda sample: sample.observation[0] > 6, 0.5)
         assert sample.observation[1] == pytest.approx(0.5 * 30 / 1.1, rel=0.06)  # the steady state of uno.c's motor
         paced.until(lambda sample: sample.observation[1] < -10, -0.5)
@@ -84,51 +84,53 @@ def test_it_describes_itself_as_the_emulator_does_and_drives_its_motor(uno):
 
 @pytest.mark.parametrize("state", ["brake", "coast"])
 def test_it_halts_within_its_lease_and_ignores_late_commands(uno, state):
-    paced = uno.driver(safe_state=state, ramp="0s").arm()
-    drive = paced.robot.drive
+    paced = uno.connect(safe_state=state, ramp="0s").arm()
+    interface = paced.robot.interface
     paced.until(lambda sample: sample.observation[1] > 5, 0.5)
     # Armed afresh in the same write, in case a busy machine let the lease run out just now.
-    arm = frames.encode(frames.ARM, 0, frames.ARM_BODY.pack(drive._boot, 100, frames.STOPS.index(state)))
-    drive.port.write(arm + frames.encode(frames.COMMAND, 0, struct.pack("<f", 0.75)))
+    arm = protocol.encode(protocol.ARM, 0, protocol.ARM_BODY.pack(interface._boot_id, 100, protocol.STOPS.index(state)))
+    interface.port.write(arm + protocol.encode(protocol.COMMAND, 0, struct.pack("<f", 0.75)))
     pins = uno.pins()
     next(pin for pin in pins if pin[3] > 0.7)
     _, silence_ms, *_ = next(pin for pin in pins if pin[2] == state)
     print(f"halted {silence_ms:.1f} ms after the last command")
     assert 100 <= silence_ms <= 120
-    drive.command([0.75])
-    drive.port.latency = 10**10
-    assert not drive._state(frames.READ)[2]
-    drive.port.close()
+    interface.command([0.75])
+    interface.port.latency = 10**10
+    assert not interface._state(protocol.READ).armed
+    interface.port.close()
     uno.process.kill()
     assert not any(pin[3] for pin in pins)
 
 
 def test_a_reboot_is_noticed_and_leaves_the_motor_off(uno):
-    with uno.driver(watchdog="2s") as paced:
+    with uno.connect(watchdog="2s") as paced:
         paced.arm().until(lambda sample: sample.observation[1] > 5, 0.5)
         uno.process.send_signal(signal.SIGUSR1)
         with pytest.raises(DeviceFault, match="rebooted"):
             paced.until(lambda sample: False, 0.5)
-        paced.robot.drive.port.latency = 10**10
-        assert not paced.robot.drive._state(frames.READ)[2]
+        paced.robot.interface.port.latency = 10**10
+        assert not paced.robot.interface._state(protocol.READ).armed
         paced.robot.halt()
         paced.arm().until(lambda sample: sample.observation[1] < -5, -0.5)
 
 
 def test_its_parser_drops_damage_and_stays_in_step(uno):
-    rng, command = Random(0), frames.encode(frames.COMMAND, 1, struct.pack("<f", 1.0))
+    rng, command = Random(0), protocol.encode(protocol.COMMAND, 1, struct.pack("<f", 1.0))
     inside = range(2, len(command) - 1)
     damaged = [command[:at] + command[at + 1 :] for at in inside]
     damaged += [command[:at] + rng.randbytes(1) + command[at:] for at in inside]
     damaged += [rng.randbytes(rng.randrange(100)) for _ in range(40)] + [b"\xff" * 300]
-    damaged += [frames.encode(frames.COMMAND, 1, struct.pack("<f", value)) for value in (float("nan"), float("inf"))]
-    damaged += [frames.encode(kind, 1, rng.randbytes(size)) for kind in b"ACDR" for size in (2, 7, 60)]
-    with uno.driver(watchdog="2s") as paced:
-        drive = paced.arm().robot.drive
-        drive.port.latency = 10**10
+    damaged += [
+        protocol.encode(protocol.COMMAND, 1, struct.pack("<f", value)) for value in (float("nan"), float("inf"))
+    ]
+    damaged += [protocol.encode(kind, 1, rng.randbytes(size)) for kind in b"ACDR" for size in (2, 7, 60)]
+    with uno.connect(watchdog="2s") as paced:
+        interface = paced.arm().robot.interface
+        interface.port.latency = 10**10
         for noise in damaged:
-            list(drive.engage())
-            drive.port.write(noise)
-            assert drive.read() is not None  # the very next frame
+            list(interface.engage())
+            interface.port.write(noise)
+            assert interface.read() is not None  # the very next frame
     uno.process.kill()
     assert not any(pin[3] for pin in uno.pins())

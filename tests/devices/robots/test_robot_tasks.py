@@ -89,3 +89,10 @@ def test_a_broken_reward_is_refused_before_anything_moves(rig, reward, message):
     with pytest.raises(BadInput, match=message):
         robot.build()
     assert not robot.noted("torque")
+
+
+def test_an_observation_that_stays_nan_halts_the_robot_after_two_seconds(rig):
+    robot = rig(observe="poison").arm()
+    robot.run(1.9)
+    with pytest.raises(DeviceFault, match="no finite reading for 2"):
+        robot.run(0.3)

@@ -1,4 +1,4 @@
-"""The three drivers against their emulators, in memory. Motion is judged by the emulator's own state and record."""
+"""Robots against their emulators, in memory. Motion is judged by the emulator's own state and record."""
 
 import numpy as np
 import pytest
@@ -44,7 +44,9 @@ def test_nothing_moves_before_the_first_reset(kind):
 def test_readings_are_the_motors_own_in_physical_units(kind):
     rig = Rig(kind).arm()
     rig.run(1, -0.5)
-    values = dict(zip([channel.name for channel in rig.robot.drive.inputs], rig.robot.drive.read(), strict=True))
+    values = dict(
+        zip([channel.name for channel in rig.robot.interface.inputs], rig.robot.interface.read(), strict=True)
+    )
     motor, prefix = rig.motors[1], "" if kind == "arduino" else "j1."
     assert values[prefix + "position"] == pytest.approx(motor.position, abs=0.06 if kind == "arduino" else 0.01)
     assert values[prefix + "speed"] == pytest.approx(motor.speed, rel=0.2)
@@ -91,9 +93,9 @@ def test_actions_ramp_however_often_they_are_written_but_stop_at_once():
         rig.robot.write(rig.port.time, np.float32([5]))
     assert {round(entry[3], 4) for entry in rig.noted("command", since + 2 * MILLISECOND)} == {0.16}
     rig.run(0.2)  # the standing action goes on, and keeps the lease
-    assert rig.machine.duty == pytest.approx(0.8)
+    assert rig.emulated.duty == pytest.approx(0.8)
     rig.robot.write(rig.port.time, rig.robot.safe_action)
-    assert rig.machine.duty == 0
+    assert rig.emulated.duty == 0
 
 
 @pytest.mark.parametrize(
@@ -255,7 +257,7 @@ def test_a_read_never_follows_a_write_too_closely(kind, monkeypatch):
 
     assert hurry(Rig(kind).arm()) == ([], {})
     rig = Rig(kind).arm()
-    monkeypatch.setattr("midstride.devices.robots.bus.GAP", 0)
+    monkeypatch.setattr("midstride.devices.robots.servos.bus.GAP_NS", 0)
     assert all(hurry(rig))  # the emulator does have this fault
 
 
@@ -287,7 +289,7 @@ def test_a_restarted_worker_stops_the_wheels_whose_watchdog_its_reads_have_fed()
 def test_wheels_stop_when_a_fault_interrupts_their_re_engaging():
     rig = Rig("dynamixel", mode="velocity", watchdog="2s").arm()
     rig.run(0.5, 0.8)
-    rig.machine.servos[2].memory[98] = 255  # its watchdog alone has tripped, behind a loose connector
+    rig.emulated.servos[2].memory[98] = 255  # its watchdog alone has tripped, behind a loose connector
     while not rig.robot.counts().get("watchdog stops"):
         rig.step(0.8)
     rig.inject("silence", id=2)
@@ -322,15 +324,15 @@ def test_a_halted_dynamixel_still_takes_goals_from_other_programs():
     rig = Rig("dynamixel").arm()
     rig.robot.close()
     rig.wait(1)
-    assert [(servo.memory[64], servo.memory[98]) for servo in rig.machine.servos.values()] == [(1, 0)] * 6
+    assert [(servo.memory[64], servo.memory[98]) for servo in rig.emulated.servos.values()] == [(1, 0)] * 6
 
 
 def test_the_boards_clock_is_unwrapped():
     rig = Rig("arduino").build()
-    rig.machine.clock_offset_us = 2**32 - 500_000
-    before = rig.robot.drive.read()[-1]
+    rig.emulated.clock_offset_us = 2**32 - 500_000
+    before = rig.robot.interface.read()[-1]
     rig.wait(1)
-    assert rig.robot.drive.read()[-1] - before == pytest.approx(1, abs=0.01)
+    assert rig.robot.interface.read()[-1] - before == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -373,7 +375,7 @@ def test_a_wrong_setup_gives_its_fix_and_no_movement(kind, keys, message):
 )
 def test_a_servo_set_up_for_something_else_is_refused(kind, address, value, message):
     rig = Rig(kind)
-    rig.machine.servos[5].memory[address] = value
+    rig.emulated.servos[5].memory[address] = value
     with pytest.raises(BadInput, match=rf"j5 \(id 5\) .*{message}"):
         rig.build()
 
@@ -395,3 +397,11 @@ def test_a_servo_set_up_for_something_else_is_refused(kind, address, value, mess
 def test_unsafe_settings_are_refused(kind, keys, message):
     with pytest.raises(ValueError, match=message):
         settings(kind, **keys)
+
+
+def test_a_robot_whose_readings_stop_is_put_at_rest_after_five_periods():
+    rig = Rig("arduino").arm()
+    rig.run(0.3, 0.5)
+    rig.port.tamper = lambda data: b""
+    duties = [(rig.step(), rig.emulated.duty)[1] for _ in range(6)]
+    assert duties == [0.5, 0.5, 0.5, 0.5, 0, 0]

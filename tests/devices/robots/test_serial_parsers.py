@@ -3,20 +3,22 @@
 from random import Random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from midstride.devices.emulators.packets import DynamixelWire, FeetechWire, Instruction, Parser
-from midstride.devices.robots import arduino_protocol as frames
-from midstride.devices.robots import dynamixel, feetech
-from midstride.devices.robots.bus import Bus, Register
-from midstride.devices.robots.family import ServoModel, ServoReading
-from midstride.devices.robots.reading_filter import JumpFilter, possible
+from midstride.devices.emulators.dynamixel import DynamixelWire
+from midstride.devices.emulators.feetech import FeetechWire
+from midstride.devices.emulators.packets import Instruction, InstructionParser
+from midstride.devices.robots import arduino_protocol as protocol
+from midstride.devices.robots.servos import dynamixel, feetech
+from midstride.devices.robots.servos.bus import Bus, Register
+from midstride.devices.robots.servos.family import ServoModel, ServoReading
+from midstride.devices.robots.servos.reading_filter import JumpFilter, possible
 
 from support.emulated import SERVOS, Rig
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
-some_frames = st.builds(frames.Frame, st.integers(0, 255), st.integers(0, 255), st.binary(max_size=60))
+some_frames = st.builds(protocol.Frame, st.integers(0, 255), st.integers(0, 255), st.binary(max_size=60))
 FAMILIES = {"feetech": (feetech.FAMILY, FeetechWire()), "dynamixel": (dynamixel.FAMILY, DynamixelWire())}
 
 
@@ -53,14 +55,14 @@ def slips(data, extras=(0, 1, 0xFD, 0xFF)):
 
 def test_the_documented_frame():
     # CRC-16/CCITT-FALSE of "123456789" is 0x29B1, its published check value.
-    assert frames.encode(ord("1"), ord("2"), b"3456789") == b"\x00\x0c123456789\xb1\x29\x00"
-    assert frames.encode(frames.COMMAND, 7, b"\0\0\0\x3f")[:7].hex(" ") == "00 03 43 07 01 01 04"
+    assert protocol.encode(ord("1"), ord("2"), b"3456789") == b"\x00\x0c123456789\xb1\x29\x00"
+    assert protocol.encode(protocol.COMMAND, 7, b"\0\0\0\x3f")[:7].hex(" ") == "00 03 43 07 01 01 04"
 
 
 @seeded
 @given(st.lists(some_frames, max_size=5), st.integers(1, 70), st.binary(max_size=200))
 def test_frames_survive_any_chunking_and_any_garbage_before_them(sent, chunk, garbage):
-    stream, decoder = garbage + b"".join(frames.encode(*frame) for frame in sent), frames.Decoder()
+    stream, decoder = garbage + b"".join(protocol.encode(*frame) for frame in sent), protocol.Decoder()
     received = [frame for at in range(0, len(stream), chunk) for frame in decoder.feed(stream[at : at + chunk])]
     assert received == sent
 
@@ -68,16 +70,16 @@ def test_frames_survive_any_chunking_and_any_garbage_before_them(sent, chunk, ga
 @settings(seeded, max_examples=40)
 @given(st.lists(some_frames, min_size=3, max_size=3))
 def test_a_byte_slipped_anywhere_costs_at_most_one_frame(sent):
-    for stream in slips(b"".join(frames.encode(*frame) for frame in sent)):
-        assert frames.Decoder().feed(stream) in (sent, sent[1:], sent[::2], sent[:2])
+    for stream in slips(b"".join(protocol.encode(*frame) for frame in sent)):
+        assert protocol.Decoder().feed(stream) in (sent, sent[1:], sent[::2], sent[:2])
 
 
 def test_endless_garbage_takes_no_memory():
-    decoder = frames.Decoder()
+    decoder = protocol.Decoder()
     for _ in range(100):
         assert decoder.feed(b"x" * 4096) == []
     assert len(decoder._rest) < 100
-    assert decoder.feed(frames.encode(1, 2)) == [(1, 2, b"")]
+    assert decoder.feed(protocol.encode(1, 2)) == [(1, 2, b"")]
 
 
 def test_dynamixels_published_packets():
@@ -87,7 +89,7 @@ def test_dynamixels_published_packets():
     assert port.sent == [ping]
     assert DynamixelWire().status(1, 0, bytes.fromhex("060426")) == reply
     write = bytes.fromhex("FFFFFD0001090003740000020000CA89")
-    assert Parser(DynamixelWire()).feed(write) == [Instruction(1, 3, bytes.fromhex("740000020000"))]
+    assert InstructionParser(DynamixelWire()).feed(write) == [Instruction(1, 3, bytes.fromhex("740000020000"))]
 
 
 def test_units_and_signs():
@@ -102,6 +104,7 @@ def test_units_and_signs():
 @pytest.mark.parametrize("kind", SERVOS)
 @seeded
 @given(st.lists(st.sampled_from([0, 1, 0xFD, 0xFF]), min_size=1, max_size=20).map(bytes))
+@example(data=bytes.fromhex("fffffdfffdfd"))  # the SDK's own unstuffing loses a byte of this
 def test_data_that_looks_like_a_header_comes_through(kind, data):
     family, wire = FAMILIES[kind]
     replies = Bus(Script(wire.status(7, 0, data)), family.packets).read(Register(0, len(data)), [7], 1)
@@ -127,7 +130,7 @@ def test_fuzzed_bus_parsers_end_and_give_only_what_was_asked(kind):
     pieces += [wire.status(1, 0, b""), wire.status(9, 0, b"ab"), b"\xff\xff\1\0\xfe\0"]
     for _ in range(3000):
         noise = b"".join(rng.choice([*pieces, rng.randbytes(3)]) for _ in range(rng.randrange(12)))
-        Parser(wire).feed(noise)
+        InstructionParser(wire).feed(noise)
         replies = Bus(Script(noise), family.packets).read(Register(0, 2), [1, 2], 1)
         assert all(servo in (1, 2) and len(reply.data) == 2 for servo, reply in replies.items())
         accepted += len(replies)

@@ -13,7 +13,7 @@ import pytest
 import serial
 
 from midstride.devices.device import DeviceFault
-from midstride.devices.emulators.cable import EmulatorFault
+from midstride.devices.emulators.emulator import EmulatorFault
 from midstride.devices.emulators.process import emulate
 from midstride.devices.robots import port as ports
 from midstride.devices.robots.port import SerialPort
@@ -47,7 +47,7 @@ def adapter(path, serial_number="A1", location="1-2"):
 @pytest.mark.parametrize("kind", KINDS)
 def test_replugged_under_another_name_it_is_found_by_identity(kind, usb):
     keys = {"reply_timeout": "50ms", "watchdog": "2s"} if kind != "feetech" else {"reply_timeout": "50ms"}
-    with emulate(settings(kind).setup()) as emulator:
+    with emulate(settings(kind).emulator_config()) as emulator:
         link = Path(emulator.port)
         first = str(link.resolve())
         usb.append(adapter(first))
@@ -81,7 +81,7 @@ paced.until(lambda sample: False, 0.5)
 @pytest.mark.parametrize("kind", ["arduino", "dynamixel"])
 def test_the_device_outlives_a_killed_host_and_stops(kind, tmp_path):
     record = tmp_path / "record.jsonl"
-    with emulate(settings(kind).setup(), record) as emulator:
+    with emulate(settings(kind).emulator_config(), record) as emulator:
         command = [sys.executable, "-c", HOST, kind, emulator.port]
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=WITH_TOYS) as host:
             watchdog_s = float(host.stdout.readline())
@@ -98,8 +98,8 @@ def test_the_device_outlives_a_killed_host_and_stops(kind, tmp_path):
 
 def test_the_emulator_ends_with_a_killed_driver():
     code = (
-        "import os; from midstride.devices.emulators.process import Setup, emulate\n"
-        "with emulate(Setup('feetech', 1000000)) as it: print(it.port, flush=True); os.kill(os.getpid(), 9)"
+        "import os; from midstride.devices.emulators.process import EmulatorConfig, emulate\n"
+        "with emulate(EmulatorConfig('feetech', 1000000)) as it: print(it.port, flush=True); os.kill(os.getpid(), 9)"
     )
     folder = Path(subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True).stdout.strip()).parent
     assert folder.name.startswith("midstride-")

@@ -6,14 +6,14 @@ from gymnasium.spaces import Discrete
 from scipy.sparse.csgraph import shortest_path
 
 from midstride.devices.device import Device, Sample
-from midstride.devices.sim.critterbot import GROUND, SUSPENDED, Critterbot, spin
+from midstride.devices.sim.critterbot import ON_FLOOR, SUSPENDED, Critterbot, spin
 from midstride.devices.sim.delay import Delayed, Lag
 from midstride.devices.sim.grid import LAYOUTS, Grid
 from midstride.runtime.durations import MILLISECOND as MS
 from midstride.runtime.errors import BadInput
 
 
-@pytest.mark.parametrize("load", [GROUND, SUSPENDED])
+@pytest.mark.parametrize("load", [ON_FLOOR, SUSPENDED])
 @pytest.mark.parametrize(("speed", "command"), [(0, 60), (0, 1), (10, -80), (10, 0), (-3, 93), (20, 65)])
 def test_exact_integration_matches_small_steps(load, speed, command):
     final, heat = spin(speed, command, 0.2, load)

@@ -1,15 +1,25 @@
-"""What differs between makers of bus servos."""
+"""`ServoFamily`: what differs between makers of bus servos."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import tau
+from pkgutil import resolve_name
 from typing import NamedTuple
 
-from midstride.devices.robots.bus import Packets, Register, SdkPort
+from midstride.devices.robots.servos.bus import Packets, Register, SdkPort
+from midstride.devices.robots.servos.families import FAMILIES
+from midstride.runtime.errors import BadInput
 
 RADIANS_PER_COUNT = tau / 4096
-CENTRE = 2048
-"""The count at 0 rad."""
+_CENTRE = 2048  # the count at 0 rad
+
+
+def to_counts(radians: float) -> int:
+    return round(radians / RADIANS_PER_COUNT) + _CENTRE
+
+
+def to_radians(counts: int) -> float:
+    return (counts - _CENTRE) * RADIANS_PER_COUNT
 
 
 class ServoModel(NamedTuple):
@@ -32,6 +42,8 @@ class ServoModel(NamedTuple):
 
 
 class ServoReading(NamedTuple):
+    """In radians, rad/s, amperes, °C and volts."""
+
     position: float
     speed: float
     effort: float
@@ -41,23 +53,40 @@ class ServoReading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Family:
+class ServoFamily:
+    """One maker's protocol and control table."""
+
     name: str
     tool: str
     """The maker's program for changing a servo's settings."""
     bauds: tuple[int, ...]
+    """Those to search, the likeliest first."""
     packets: Callable[[SdkPort], Packets]
     identity: Register
+    """The block that is read once, on connecting."""
     model: Callable[[bytes], ServoModel]
     """From the identity block. Raises ValueError, saying what is wrong with the servo."""
     state: Register
+    """The block that is read each period."""
     reading: Callable[[ServoModel, bytes], ServoReading]
     alarm: Callable[[int], str]
     """From a reply's status byte; empty if all is well."""
     weak_checksum: bool
+    """Whether corrupt replies can pass the checksum, so that readings need a plausibility filter."""
     torque: Register
     speed_cap: Register
     goals: Mapping[str, Register]
     """By mode."""
     watchdog: Register | None
     """In units of 20 ms. Reads 255 once tripped, and goals are then refused until it is cleared."""
+
+
+def load_family(kind: str) -> ServoFamily:
+    try:
+        family: ServoFamily = resolve_name(FAMILIES[kind].family)
+    except ImportError as error:
+        raise BadInput(
+            f"{kind} needs the maker's SDK ({error}). Run `pip install 'midstride[servos]'`, in an "
+            "environment that has no other package of that name."
+        ) from None
+    return family

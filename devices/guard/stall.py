@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from midstride.devices.device import DeviceFault
-from midstride.devices.guard import Channel
+from midstride.devices.guard.channels import Channel
 
 STALL_S = 0.3
 _STANDING_SHARE = 0.05  # of the speed limit
@@ -29,7 +29,8 @@ class StallWatch:
     def __init__(self, limits: Sequence[StallLimit], inputs: Sequence[Channel], period_s: float) -> None:
         self._limits = limits
         self._inputs = inputs
-        self._standing = [_STANDING_SHARE * max(-inputs[it.speed].low, inputs[it.speed].high) for it in limits]
+        speeds = [inputs[limit.speed] for limit in limits]
+        self._still_below = [_STANDING_SHARE * max(-speed.low, speed.high) for speed in speeds]
         self._most_periods = max(round(STALL_S / period_s), 2)
         self.clear()
 
@@ -37,8 +38,9 @@ class StallWatch:
         self._periods = [0.0] * len(self._limits)
 
     def check(self, values: Sequence[float]) -> None:
+        """Call once a period, with a number for each input."""
         for motor, (current, speed, amperes) in enumerate(self._limits):
-            if abs(values[speed]) > self._standing[motor]:
+            if abs(values[speed]) > self._still_below[motor]:
                 self._periods[motor] = 0.0
             elif abs(values[current]) > amperes:
                 self._periods[motor] += 1

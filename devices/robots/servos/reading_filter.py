@@ -1,8 +1,9 @@
 """Range and jump checks, for replies whose checksum passes one corruption in 256."""
 
 from math import pi
+from typing import NamedTuple
 
-from midstride.devices.robots.family import ServoReading
+from midstride.devices.robots.servos.family import ServoReading
 from midstride.runtime.durations import SECOND, Nanos
 
 
@@ -10,6 +11,12 @@ def possible(reading: ServoReading) -> bool:
     """Whether any servo could report this."""
     position, speed, current, temperature, voltage = reading
     return -pi <= position < pi and abs(speed) < 30 and abs(current) < 14 and temperature < 130 and 2 < voltage < 30
+
+
+class _TimedReading(NamedTuple):
+    time_ns: Nanos
+    reading: ServoReading
+    status: int
 
 
 class JumpFilter:
@@ -20,26 +27,28 @@ class JumpFilter:
 
     def __init__(self, speed_limit: float) -> None:
         self._speed_limit = speed_limit
-        self.believed: tuple[Nanos, ServoReading, int] | None = None
-        self._doubted: tuple[Nanos, ServoReading, int] | None = None
+        self.believed: _TimedReading | None = None
+        self._doubted: _TimedReading | None = None
 
     def believe(self, now: Nanos, reading: ServoReading, status: int) -> bool:
-        if self._near(self.believed, now, reading, status) or self._near(self._doubted, now, reading, status):
-            self.believed, self._doubted = (now, reading, status), None
+        new = _TimedReading(now, reading, status)
+        if self._near(self.believed, new) or self._near(self._doubted, new):
+            self.believed = new
+            self._doubted = None
             return True
-        self._doubted = (now, reading, status)
+        self._doubted = new
         return False
 
-    def _near(self, other: tuple[Nanos, ServoReading, int] | None, now: Nanos, new: ServoReading, status: int) -> bool:
-        if other is None:
+    def _near(self, earlier: _TimedReading | None, later: _TimedReading) -> bool:
+        if earlier is None or earlier.status != later.status:
             return False
-        then, old, old_status = other
-        reach = max(self._speed_limit, abs(old.speed)) * min((now - then) / SECOND, 0.2)
+        old, new = earlier.reading, later.reading
+        elapsed_s = min((later.time_ns - earlier.time_ns) / SECOND, 0.2)
+        travel_rad = max(self._speed_limit, abs(old.speed)) * elapsed_s
         return (
-            abs(new.position - old.position) <= 1.2 * reach + 0.02
+            abs(new.position - old.position) <= 1.2 * travel_rad + 0.02
             and abs(new.speed - old.speed) <= 2 * self._speed_limit + 0.3
             and abs(new.effort - old.effort) <= 1.0
             and abs(new.temperature - old.temperature) <= 2
             and abs(new.voltage - old.voltage) <= 1.5
-            and status == old_status
         )

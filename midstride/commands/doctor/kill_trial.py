@@ -1,4 +1,7 @@
-"""Tries, for `doctor`, what the janitor does after a kill: make the device again, though it was never closed."""
+"""Tries what the janitor does after a kill: make the device again, though it was never closed.
+
+Both instances are made in child processes, which run this module and report a line on their standard output.
+"""
 
 import json
 import os
@@ -13,32 +16,32 @@ from typing import TextIO
 
 from midstride.config.settings import WorldSettings
 from midstride.config.worlds.custom import CustomWorldSettings
-from midstride.devices.device import close_device
 from midstride.runtime.errors import explain
 
-_PATIENCE_S = 30.0
+_MAKING_S = 30.0
 _CLOSING_S = 5.0
 _DONE = "done"
 
 
 def try_after_kill(world: WorldSettings, halt: bool) -> str | None:
     """What went wrong, or None. One process makes the device and dies; another makes it, and halts it if told to."""
-    with _process("abandon", world) as first:
-        if (outcome := _report(first, _PATIENCE_S)) != _DONE:
+    with _child("abandon", world) as first:
+        outcome = _read_report(first, _MAKING_S)
+        if outcome != _DONE:
             return f"it cannot be made in another process: {outcome}"
-        with _process("halt" if halt else "make", world) as second:
-            outcome = _report(second, _PATIENCE_S)
+        with _child("halt" if halt else "make", world) as second:
+            outcome = _read_report(second, _MAKING_S)
         if outcome == _DONE:
             return None
         assert first.stdin
         with suppress(BrokenPipeError):
             first.stdin.write(b"\n")  # so that this trial leaves no stale lock file behind
-        _report(first, _CLOSING_S)
+        _read_report(first, _CLOSING_S)
         return outcome
 
 
 @contextmanager
-def _process(role: str, world: WorldSettings) -> Iterator[subprocess.Popen[bytes]]:
+def _child(role: str, world: WorldSettings) -> Iterator[subprocess.Popen[bytes]]:
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, role],
         bufsize=0,
@@ -57,7 +60,7 @@ def _process(role: str, world: WorldSettings) -> Iterator[subprocess.Popen[bytes
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _report(process: subprocess.Popen[bytes], timeout_s: float) -> str:
+def _read_report(process: subprocess.Popen[bytes], timeout_s: float) -> str:
     assert process.stdout
     if not select.select([process.stdout], [], [], timeout_s)[0]:
         return f"a second instance did not answer within {timeout_s:g} s"
@@ -79,7 +82,7 @@ def _abandon(world: WorldSettings, reports: TextIO) -> None:
         time.sleep(0.005)
     print(_DONE, file=reports)
     if sys.stdin.buffer.read(1):
-        close_device(device)
+        device.close()
 
 
 def _open_files() -> set[int]:
@@ -97,7 +100,7 @@ def _make_again(world: WorldSettings, halt: bool) -> str:
             if halt:
                 device.halt()
         finally:
-            close_device(device)
+            device.close()
     except Exception as error:
         return f"a fresh instance cannot be halted and closed: {explain(error)}"
     return _DONE

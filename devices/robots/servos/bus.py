@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 from midstride.devices.robots.port import Port, wire_time
 from midstride.runtime.durations import MICROSECOND, MILLISECOND, Nanos
 
-GAP: Nanos = MILLISECOND
+GAP_NS: Nanos = MILLISECOND
 """Silence after each write. Servos miss a packet that follows one closely, and USB moves data once a millisecond."""
-_RETURN_DELAY: Nanos = 510 * MICROSECOND  # the longest that a servo can be set to
+_RETURN_DELAY_NS: Nanos = 510 * MICROSECOND  # the longest that a servo can be set to
 _MAX_BUFFER = 2048
 MAX_ID = 252
 
@@ -24,9 +24,11 @@ class Register(NamedTuple):
         return int.from_bytes(data[start : start + self.size], "little")
 
 
-def span(registers: Iterable[Register]) -> Register:
-    first, *_, last = sorted([*registers] * 2)
-    return Register(first.address, last.address + last.size - first.address)
+def span(registers: Sequence[Register]) -> Register:
+    """The smallest block that holds them all."""
+    start = min(register.address for register in registers)
+    end = max(register.address + register.size for register in registers)
+    return Register(start, end - start)
 
 
 class Reply(NamedTuple):
@@ -46,15 +48,21 @@ class SdkPort:
         """When the last byte written will have left."""
         self.deadline: Nanos = 0
         self.cursor = 0
+        """How much of the buffer the handler has read."""
         self._buffer = b""
-        self._expired = self._starved = False
+        self._expired = False
+        self._starved = False
+        """Whether the last read got fewer bytes than it asked for."""
 
     def clearPort(self) -> None:
         self.is_using = False  # an unplug in the middle of a call would otherwise leave the handler's lock taken
-        if (wait := self.quiet_at - self.port.now()) > 0:
-            self.port.sleep(wait)
+        wait_ns = self.quiet_at - self.port.now()
+        if wait_ns > 0:
+            self.port.sleep(wait_ns)
         self.port.read(0)
-        self._buffer, self.cursor, self._expired = b"", 0, False
+        self._buffer = b""
+        self.cursor = 0
+        self._expired = False
 
     def writePort(self, packet: list[int]) -> int:
         self.port.write(bytes(packet))
@@ -79,7 +87,7 @@ class SdkPort:
 
 
 class Packets(Protocol):
-    """One maker's handler, bound to a Line."""
+    """One maker's handler, bound to an SdkPort."""
 
     overhead: int
     """The bytes of a reply besides its data."""
@@ -98,8 +106,11 @@ class Packets(Protocol):
 
 
 class Bus:
+    """Sync reads and writes, with retries and a count of bad replies. Servos are named by their ids."""
+
     def __init__(self, port: Port, packets: Callable[[SdkPort], Packets]) -> None:
-        self.port, self._line = port, SdkPort(port)
+        self.port = port
+        self._line = SdkPort(port)
         self.packets = packets(self._line)
         self.errors = Counter[tuple[int, str]]()
         """By servo and kind."""
@@ -112,7 +123,7 @@ class Bus:
             parameters += (servo, *value.to_bytes(register.size, "little", signed=value < 0))
         if parameters:
             self.packets.sync_write(register, parameters)
-            self._line.quiet_at = self._line.sent_at + GAP
+            self._line.quiet_at = self._line.sent_at + GAP_NS
 
     def read(
         self,
@@ -132,7 +143,7 @@ class Bus:
             if not asked:
                 break
             self.packets.sync_read(block, asked)
-            heard = set()
+            heard: set[int] = set()
             for reply in self._replies(len(asked), block.size, self.port.latency):
                 if reply.servo in asked and len(reply.data) == block.size:
                     heard.add(reply.servo)
@@ -142,7 +153,8 @@ class Bus:
                         break
             waiting = []
             if self.packets.chained:  # those behind a silent servo never had their turn, and go first next time
-                waiting = asked[max([asked.index(servo) + 1 for servo in heard], default=0) + 1 :]
+                silent_at = max((asked.index(servo) + 1 for servo in heard), default=0)
+                waiting = asked[silent_at + 1 :]
             failed = [servo for servo in asked if servo not in good and servo not in waiting]
             for servo in failed:
                 if counted and servo not in heard:
@@ -162,7 +174,7 @@ class Bus:
 
     def _replies(self, count: int, size: int, latency: Nanos) -> Iterator[Reply]:
         line = self._line
-        each = wire_time(self.packets.overhead + size, self.port.baud) + _RETURN_DELAY
+        each = wire_time(self.packets.overhead + size, self.port.baud) + _RETURN_DELAY_NS
         line.deadline = line.sent_at + count * each + latency
         self._damaged = False
         while reply := self.packets.receive():

@@ -23,7 +23,8 @@ def within_reach(limit: Range, reach: Range) -> bool:
 
     One end may be idle, so that `60` and `[-10, 60]` both suit a thermometer that reads from 0 to 150.
     """
-    (low, high), (lowest, highest) = limit, reach
+    low, high = limit
+    lowest, highest = reach
     low_beyond = low < lowest - _ROUNDING * abs(lowest)
     high_beyond = high > highest + _ROUNDING * abs(highest)
     if (low_beyond and high_beyond) or low > highest or high < lowest:
@@ -37,10 +38,10 @@ def within_reach(limit: Range, reach: Range) -> bool:
 
 def refuse_unreachable(name: str, limit: Range, reach: Range, unit: str, advice: str = "") -> None:
     if not within_reach(limit, reach):
+        reach_text = f"{reach[0]:.4g} to {reach[1]:.4g} {unit}".rstrip()
         raise BadInput(
-            f"The limit on {name}, {show_limit(limit)}, cannot be reached: its range is {reach[0]:.4g} to "
-            f"{f'{reach[1]:.4g} {unit}'.rstrip()}. Give a limit within that, in {_UNIT_NAMES.get(unit, unit)}. "
-            f"{advice}".rstrip()
+            f"The limit on {name}, {show_limit(limit)}, cannot be reached: its range is {reach_text}. "
+            f"Give a limit within that, in {_UNIT_NAMES.get(unit, unit)}. {advice}".rstrip()
         )
 
 

@@ -16,8 +16,9 @@ class SilenceWatch:
     def __init__(self, period_s: float, silence_s: float = SILENCE_S) -> None:
         self._longest_ns = nanos(silence_s + period_s)
         self._read_ns: Nanos | None = None
+        """When the device was last read."""
         self._heard_ns: Nanos | None = None
-        """None while halted or resetting."""
+        """When it last gave a usable reading. None while halted or resetting."""
         self._misses = 0
         self._usual_misses = 0
         """The longest run of empty reads that has ended, since a sensor may be slower than the period."""
@@ -43,13 +44,15 @@ class SilenceWatch:
             self._read_ns += duration_ns
 
     def before_read(self, now: Nanos) -> None:
-        before, self._read_ns = self._read_ns, now
+        before = self._read_ns
+        self._read_ns = now
         if before is not None and now - before > self._longest_ns:
             raise DeviceFault(
                 f"The host stood still for {(now - before) / SECOND:.1f} s, or the device kept it waiting."
             )
 
     def after_read(self, now: Nanos, heard: bool) -> None:
+        """`heard` is whether the read gave a usable reading."""
         if self._heard_ns is not None and now - self._heard_ns > self._longest_ns and (self._misses or not heard):
             raise DeviceFault(
                 f"The device gave no finite reading for {(now - self._heard_ns) / SECOND:.1f} s. Check its power and "

@@ -1,4 +1,7 @@
-"""Dynamixel X series servos, on protocol 2.0."""
+"""Dynamixel X series servos, on protocol 2.0.
+
+Addresses, units and limits are from the control tables in ROBOTIS's e-Manual (ROBOTIS-GIT/emanual, docs/en/dxl/x).
+"""
 
 from collections.abc import Sequence
 from math import tau
@@ -6,13 +9,21 @@ from struct import Struct
 
 from dynamixel_sdk import COMM_SUCCESS, INST_PING, Protocol2PacketHandler
 
-from midstride.devices.robots.bus import Register, Reply, SdkPort
-from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, ServoModel, ServoReading
+from midstride.devices.robots.servos.bus import Register, Reply, SdkPort
+from midstride.devices.robots.servos.family import ServoFamily, ServoModel, ServoReading, to_radians
 
 _IDENTITY = Struct("<H4xB3xBB32xIII")  # from 0: model, firmware, drive mode, mode, top speed, highest and lowest goal
 _STATE = Struct("<hii8xHB")  # from 126: current or load, speed, position, voltage, temperature
-_SPEED_UNIT = 0.229 * tau / 60
-_CURRENTS: dict[int, tuple[float | None, float]] = {  # A per unit, and the series' highest Current Limit in A
+_SPEED_UNIT = 0.229 * tau / 60  # rad/s. The top speed is each servo's own Velocity Limit
+_LOAD_UNIT = 0.001
+_MODES = {1: "velocity", 3: "position"}
+_TIME_BASED_PROFILE = 0x04  # in Drive Mode
+_HARDWARE_ERROR = 0x80  # in a reply's status byte
+_HEADER = b"\xff\xff\xfd"
+
+# By model number: amperes per unit of current, and the highest Current Limit in the series, rounded up, in amperes.
+# The pages of the XC330-M288, XH430-V210, XM430-W350 and XM540-W270 give limits of 2,352, 689, 1,193 and 2,047 units.
+_CURRENTS: dict[int, tuple[float | None, float]] = {
     **dict.fromkeys((1060, 1070, 1080, 1090, 1160), (None, 0.0)),  # XL430 and XC430 report load
     **dict.fromkeys((1190, 1200, 1210, 1220, 1230, 1240), (0.001, 2.4)),  # XL330, XC330
     **dict.fromkeys((1040, 1050), (0.00134, 1.0)),  # XH430-V
@@ -21,12 +32,19 @@ _CURRENTS: dict[int, tuple[float | None, float]] = {  # A per unit, and the seri
 }
 
 
+class _PacketHandler(Protocol2PacketHandler):  # type: ignore[misc]
+    def removeStuffing(self, packet: list[int]) -> list[int]:
+        """Left to `receive`. The SDK's works in place, and can then mistake a byte of data for stuffing."""
+        return packet
+
+
 class _DynamixelPackets:
     overhead = 11
     chained = True
 
     def __init__(self, line: SdkPort) -> None:
-        self._line, self._handler = line, Protocol2PacketHandler()
+        self._line = line
+        self._handler = _PacketHandler()
 
     def ping(self, servo: int) -> None:
         self._handler.txPacket(self._line, [0, 0, 0, 0, servo, 3, 0, INST_PING, 0, 0])
@@ -41,7 +59,9 @@ class _DynamixelPackets:
         packet, result = self._handler.rxPacket(self._line, False)
         if result != COMM_SUCCESS:
             return len(packet)
-        return Reply(packet[4], packet[8], bytes(packet[9 : 5 + (packet[5] | packet[6] << 8)]))
+        length = packet[5] | packet[6] << 8  # of the instruction, the status byte, the data and the CRC
+        body = bytes(packet[7 : 5 + length]).replace(_HEADER + b"\xfd", _HEADER)
+        return Reply(servo=packet[4], status=packet[8], data=body[2:])
 
 
 def _model(identity: bytes) -> ServoModel:
@@ -50,24 +70,27 @@ def _model(identity: bytes) -> ServoModel:
         raise ValueError(f"is model {number}. Only the X series is supported")
     if firmware < 38:
         raise ValueError(f"has firmware {firmware}, and the bus watchdog needs 38. Update it with DYNAMIXEL Wizard")
-    if drive_mode & 4:
+    if drive_mode & _TIME_BASED_PROFILE:
         raise ValueError("has a time-based profile, which cannot cap its speed. Clear bit 2 of its Drive Mode")
-    named = {1: "velocity", 3: "position"}.get(mode, str(mode))
-    return ServoModel(number, named, lowest, highest, _SPEED_UNIT, top_speed * _SPEED_UNIT, *_CURRENTS[number])
-
-
-def _reading(model: ServoModel, state: bytes) -> ServoReading:
-    effort, speed, position, voltage, temperature = _STATE.unpack(state)
-    return ServoReading(
-        (position - CENTRE) * RADIANS_PER_COUNT,
-        speed * _SPEED_UNIT,
-        effort * (model.amperes or 0.001),
-        temperature,
-        voltage / 10,
+    amperes, top_current = _CURRENTS[number]
+    return ServoModel(
+        number, _MODES.get(mode, str(mode)), lowest, highest, _SPEED_UNIT, top_speed * _SPEED_UNIT, amperes, top_current
     )
 
 
-FAMILY = Family(
+def _reading(model: ServoModel, state: bytes) -> ServoReading:
+    effort, speed, position, decivolts, temperature = _STATE.unpack(state)
+    effort_unit = model.amperes or _LOAD_UNIT
+    return ServoReading(to_radians(position), speed * _SPEED_UNIT, effort * effort_unit, temperature, decivolts / 10)
+
+
+def _alarm(status: int) -> str:
+    if status & _HARDWARE_ERROR:
+        return "a hardware error (overload, heat or voltage), which a power cycle clears"
+    return ""
+
+
+FAMILY = ServoFamily(
     name="Dynamixel",
     tool="DYNAMIXEL Wizard",
     bauds=(57600, 1000000, 115200, 2000000, 3000000, 4000000, 9600),
@@ -76,7 +99,7 @@ FAMILY = Family(
     model=_model,
     state=Register(126, _STATE.size),
     reading=_reading,
-    alarm=lambda status: "a hardware error (overload, heat or voltage), which a power cycle clears" * (status >> 7),
+    alarm=_alarm,
     weak_checksum=False,
     torque=Register(64, 1),
     speed_cap=Register(112, 4),

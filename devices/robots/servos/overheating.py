@@ -32,17 +32,20 @@ class HeatCutoff:
     def update(self, now: Nanos, hot: Mapping[int, float]) -> str | None:
         """`hot` has the temperature, in °C, of each powered servo above its limit. Returns a notice for the user."""
         notices = []
-        if new := [servo for servo in hot if servo not in self._deadlines]:
+        new = [servo for servo in hot if servo not in self._deadlines]
+        if new:
             self._deadlines |= dict.fromkeys(new, now + WARNING_NS)
             notices.append(
                 f"Too hot: {self._list(new)}, at up to {max(hot[servo] for servo in new):g} °C. Support the arm now: "
                 f"a servo that is still too hot in {WARNING_NS // SECOND} s loses torque."
             )
         due = [servo for servo, deadline in self._deadlines.items() if now >= deadline]
-        if spared := [servo for servo in due if servo not in hot]:
+        spared = [servo for servo in due if servo not in hot]
+        if spared:
             notices.append(f"No longer both hot and powered, so left alone: {self._list(spared)}.")
         unconfirmed = self._switch_off([servo for servo in due if servo in hot])
-        if off := [servo for servo in due if servo in hot and servo not in unconfirmed]:
+        off = [servo for servo in due if servo in hot and servo not in unconfirmed]
+        if off:
             notices.append(f"Torque is off at {self._list(off)}. Let the arm cool before arming it again.")
         if unconfirmed and unconfirmed != self._unconfirmed:
             notices.append(f"Torque could not be switched off at {self._list(unconfirmed)}. Cut the power.")

@@ -6,14 +6,21 @@ from struct import Struct
 # Other packages install a scservo_sdk with another interface. Only the maker's has sms_sts.
 from scservo_sdk import COMM_SUCCESS, INST_PING, sms_sts
 
-from midstride.devices.robots.bus import Register, Reply, SdkPort
-from midstride.devices.robots.family import CENTRE, RADIANS_PER_COUNT, Family, ServoModel, ServoReading
+from midstride.devices.robots.servos.bus import Register, Reply, SdkPort
+from midstride.devices.robots.servos.family import RADIANS_PER_COUNT, ServoFamily, ServoModel, ServoReading, to_radians
 
 _IDENTITY = Struct("<3xH4xHH5xB14xB")  # from 0: model, lowest and highest goal, phase, mode
 _STATE = Struct("<HH2xBB5xH")  # from 56: position, speed, voltage, temperature, current
+_CURRENT_UNIT_A = 0.0065
+_FINE_SPEED = 0x04  # in Phase: speeds are in counts a second, not in fifties of them
+
+# Ceilings in rad/s and A, which only catch a limit in the wrong unit. With 1:345 gears, an STS3215 turns freely at
+# 5.5 rad/s (the 7.4 V version, by DFRobot's specification of its SER0069) or 4.7 rad/s (the 12 V version, by
+# Waveshare's ST3215 wiki, which also gives its stall current as 2.7 A).
 _STS3215 = 777
-_STS3215_TOPS = (6.0, 3.25)  # rad/s and A: a little above its speed with no load, and its current when stalled
-_OTHER_TOPS = (12.0, 14.0)  # more than any STS or SMS servo is known to reach
+_STS3215_TOPS = (6.0, 3.25)
+# A generous guess for the other models. Feetech's specification gives an STS3250 7.9 rad/s.
+_OTHER_TOPS = (12.0, 14.0)
 _ALARMS = {1: "a bad supply voltage", 2: "an encoder fault", 4: "overheating", 8: "overcurrent", 32: "an overload"}
 
 
@@ -44,28 +51,29 @@ def _model(identity: bytes) -> ServoModel:
     number, lowest, highest, phase, mode = _IDENTITY.unpack(identity)
     if identity[2]:
         raise ValueError("is of the big-endian SCS series. Only STS and SMS servos are supported")
-    speed_unit = RADIANS_PER_COUNT * (1 if phase & 4 else 50)
+    speed_unit = RADIANS_PER_COUNT * (1 if phase & _FINE_SPEED else 50)
     named = "position" if mode == 0 else str(mode)
     top_speed, top_current = _STS3215_TOPS if number == _STS3215 else _OTHER_TOPS
-    return ServoModel(number, named, lowest, highest or 4095, speed_unit, top_speed, 0.0065, top_current)
+    return ServoModel(number, named, lowest, highest or 4095, speed_unit, top_speed, _CURRENT_UNIT_A, top_current)
 
 
 def _signed(word: int) -> int:
+    """From sign and magnitude."""
     return -(word & 0x7FFF) if word & 0x8000 else word
 
 
 def _reading(model: ServoModel, state: bytes) -> ServoReading:
-    position, speed, voltage, temperature, current = _STATE.unpack(state)
+    position, speed, decivolts, temperature, current = _STATE.unpack(state)
     return ServoReading(
-        (_signed(position) - CENTRE) * RADIANS_PER_COUNT,
+        to_radians(_signed(position)),
         _signed(speed) * model.speed_unit,
-        _signed(current) * (model.amperes or 0),
+        _signed(current) * _CURRENT_UNIT_A,
         temperature,
-        voltage / 10,
+        decivolts / 10,
     )
 
 
-FAMILY = Family(
+FAMILY = ServoFamily(
     name="Feetech",
     tool="Feetech's FD software",
     bauds=(1000000, 500000, 250000, 128000, 115200, 76800, 57600, 38400),

@@ -1,0 +1,135 @@
+"""A `RobotInterface` as a bare Device, with no guard and no task."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.random import Generator
+
+from midstride.devices.device import Device, DeviceFault, Sample
+from midstride.devices.guard.channels import InputLimits
+from midstride.devices.robots.interface import RobotInterface, Steps, WatchdogTripped
+from midstride.runtime.arrays import Array
+from midstride.runtime.durations import MILLISECOND, Nanos
+from midstride.runtime.errors import BadInput
+
+
+class SerialRobot(Device):
+    """Observes the interface's inputs, and takes its outputs as the action. Only `Robot` uses one, behind a guard.
+
+    Making one opens the port and takes a first reading. The first `reset`, and each after a halt, connects anew and
+    switches the power on, over several reads.
+    """
+
+    hardware = True
+
+    def __init__(self, interface: RobotInterface) -> None:
+        self._interface = interface
+        self.first_reading = _first_reading(interface)
+        self.watchdog_s = interface.watchdog_s
+        self.observation_space = Box(-np.inf, np.inf, (len(interface.inputs),), np.float64)
+        self.action_space = Box(-np.inf, np.inf, (len(interface.outputs),), np.float64)
+        self._rest = [output.rest for output in interface.outputs]
+        self.safe_action = np.array(self._rest)
+        self.armed = False
+        self._starting: Steps | None = None
+        self._watchdog_trips = 0
+
+    @property
+    def ready(self) -> bool:
+        """Whether it is powered, and takes commands."""
+        return self.armed and self._starting is None
+
+    def reset(self, now: Nanos, rng: Generator) -> None:
+        if not self.armed:
+            self._interface.port.open()
+            self.armed = True
+            self._starting = self._power_up()
+        elif self.ready:
+            self._interface.command(self._rest)
+
+    def write(self, now: Nanos, action: Array) -> None:
+        if self.ready:
+            self._interface.command(action.tolist())
+
+    def read(self, now: Nanos) -> Sample | None:
+        """Raises WatchdogTripped if the hardware stopped itself. The next reads then start it again, at rest."""
+        if self._starting is not None:
+            try:
+                next(self._starting)
+            except StopIteration:
+                self._starting = None
+            return None
+        try:
+            values = self._interface.read()
+        except WatchdogTripped:
+            self._watchdog_trips += 1
+            self._starting = self._interface.engage()
+            raise
+        return None if values is None else Sample(np.array(values))
+
+    def halt(self) -> None:
+        was_armed = self.armed
+        self.armed = False
+        self._starting = None
+        port = self._interface.port
+        try:
+            self._interface.halt()
+        except DeviceFault:
+            if port.is_open:
+                raise
+            if was_armed:
+                outcome = self._interface.guarantees().host_lost
+                raise DeviceFault(f"The stop could not be sent to {port.name}: {outcome}.") from None
+
+    def close(self) -> None:
+        if self.armed:
+            with suppress(DeviceFault):
+                self.halt()
+        self._interface.close()
+
+    def tend(self, now: Nanos) -> str | None:
+        return None if self.armed else self._interface.tend(now)
+
+    @property
+    def needs_tending(self) -> bool:
+        return self._interface.needs_tending
+
+    def power(self) -> str:
+        return self._interface.power()
+
+    def counts(self) -> Mapping[str, float]:
+        counts = dict(self._interface.errors)
+        if self._watchdog_trips:
+            counts["watchdog stops"] = self._watchdog_trips
+        return counts
+
+    def _power_up(self) -> Steps:
+        yield from self._interface.connect()
+        while (values := self._interface.read()) is None:
+            yield
+        InputLimits(self._interface.inputs).check(values)  # a robot outside its limits gets no torque
+        yield from self._interface.engage()
+
+
+def _first_reading(interface: RobotInterface) -> list[float]:
+    """Open the port, connect and read. Raises BadInput, with advice, if the expected robot is not there."""
+    try:
+        interface.port.open()
+        try:
+            for _ in interface.connect():
+                interface.port.sleep(MILLISECOND)
+            return wait_for_reading(interface)
+        except DeviceFault as fault:
+            raise DeviceFault(f"{fault} {interface.search()}".rstrip()) from None
+    except DeviceFault as fault:
+        raise BadInput(str(fault)) from None
+
+
+def wait_for_reading(interface: RobotInterface) -> list[float]:
+    """Read until a good reply comes. The interface raises DeviceFault if none does in time."""
+    while True:
+        values = interface.read()
+        if values is not None:
+            return values

@@ -1,0 +1,1 @@
+"""Bus servos: one interface for all of them, and a file for each maker's family."""
