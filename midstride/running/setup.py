@@ -17,7 +17,7 @@ from midstride.config.usercode import load
 from midstride.config.usercode.imports import pin
 from midstride.config.usercode.project import Project
 from midstride.devices.device import AnySpace, Device
-from midstride.learners.builder import AgentBuilder
+from midstride.learners.builder import AgentBuilder, BuiltAgent
 from midstride.learners.learner import Agent, Learner, complete_learner
 from midstride.runtime.arrays import Action, Weights
 from midstride.runtime.json_types import JsonObject
@@ -86,7 +86,9 @@ class Setup:
         return self.trial_weights or self.builder().example_weights()
 
     def agent(self) -> Agent:
-        pin(self.project)
+        builder = self.builder()
+        if isinstance(builder, BuiltAgent):
+            return builder.agent
         return self.experiment.agent.build(self.problem, np.random.default_rng(self.experiment.run.seed))
 
 
