@@ -15,7 +15,8 @@ from gymnasium.spaces import Discrete
 from midstride.actors.linear import epsilon_greedy
 from midstride.actors.perception.history import Perception, PerceptionConfig
 from midstride.actors.policy import Problem
-from midstride.config.agents.linear import ActorCriticSettings, TdSettings
+from midstride.config.agents.actor_critic import ActorCriticSettings
+from midstride.config.agents.td import TdSettings
 from midstride.devices.sim.critterbot import Critterbot
 from midstride.learners.linear.traces import CUTOFF
 from midstride.runtime.experience import Transition

@@ -24,7 +24,7 @@ def best_s(call):
 
 def best_rate(_):
     """Multiply-adds a second, in whichever matrix product is quickest: ours or BLAS's, small or large."""
-    from midstride.actors.nets.network import forward, initialise, mlp, new_tape, zeros
+    from midstride.actors.nets.network import forward, initialise, mlp, new_activations, zeros
 
     turns.use_one_core()
     rng = np.random.default_rng(0)
@@ -32,13 +32,13 @@ def best_rate(_):
     def rate(rows, width):
         layout = mlp(width, (), width)
         parameters = initialise(layout, rng)
-        tape = new_tape(layout, rows)
+        activations = new_activations(layout, rows)
         a = zeros(rows, width)
         b = zeros(width, width)
         c = zeros(rows, width)
-        for array in (tape, a, b):
+        for array in (activations, a, b):
             array[:] = rng.standard_normal(array.shape)
-        ours_s = best_s(lambda: forward(layout, parameters, tape))
+        ours_s = best_s(lambda: forward(layout, parameters, activations))
         blas_s = best_s(lambda: np.dot(a, b, out=c))
         return rows * width * width / min(ours_s, blas_s)
 
@@ -55,7 +55,7 @@ def multiply_adds(states, actions, width, batch):
 
 def ours(states, actions, width, batch, seed):
     from midstride import Problem, Transition
-    from midstride.config.agents.deep import SacSettings
+    from midstride.config.agents.sac import SacSettings
 
     turns.use_one_core()
     rng = np.random.default_rng(seed)

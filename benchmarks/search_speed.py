@@ -85,7 +85,7 @@ def check_sameness(model, state):
     action = policy.tree.edges[0]["child"].argmax()
     output, child = recurrent((), None, jnp.array([action]), state[None])
     np.testing.assert_allclose(policy.tree.states[1], child[0], atol=1e-5)
-    np.testing.assert_allclose(policy.tree.nodes[1]["value"], output.value[0], atol=1e-3)
+    np.testing.assert_allclose(policy.tree.vertices[1]["value"], output.value[0], atol=1e-3)
 
 
 def compare(model, budget, roots):

@@ -8,10 +8,10 @@ Each trial changes random bytes of a true reply from an emulated servo, and give
 from math import sin
 from random import Random
 
-from midstride.devices.emulators.servos import Sts3215
-from midstride.devices.robots.bus import SdkPort
-from midstride.devices.robots.feetech import FAMILY
-from midstride.devices.robots.reading_filter import JumpFilter, possible
+from midstride.devices.emulators.feetech import Sts3215
+from midstride.devices.robots.servos.bus import SdkPort
+from midstride.devices.robots.servos.feetech import FAMILY
+from midstride.devices.robots.servos.reading_filter import JumpFilter, possible
 from midstride.runtime.durations import MILLISECOND
 
 TRIALS = 1_000_000

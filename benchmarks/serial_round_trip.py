@@ -14,10 +14,9 @@ import numpy as np
 import serial
 
 from midstride.commands.init import init
-from midstride.config.worlds.robots import ArduinoSettings, DynamixelSettings, FeetechSettings
+from midstride.config.worlds import KINDS
 
-CASES = [(ArduinoSettings, 115200), (ArduinoSettings, 1000000), (FeetechSettings, 1000000)]
-CASES += [(DynamixelSettings, 57600), (DynamixelSettings, 1000000)]
+CASES = [("arduino", 115200), ("arduino", 1000000), ("feetech", 1000000), ("dynamixel", 57600), ("dynamixel", 1000000)]
 STEPS = 200
 PAUSE_S = 0.003
 
@@ -58,7 +57,7 @@ def compare(robot, path, baud):
     while robot.read(time.monotonic_ns()) is None:
         time.sleep(PAUSE_S)
     action = robot.action_space.high / 1000
-    pause_s = PAUSE_S + robot.drive.command_time() / 1e9
+    pause_s = PAUSE_S + robot.interface.command_time() / 1e9
 
     def ours():
         assert robot.read(time.monotonic_ns())
@@ -66,7 +65,7 @@ def compare(robot, path, baud):
 
     timed_us(ours, pause_s)
     time.sleep(pause_s)
-    script = exchanges(robot.drive.port, ours)
+    script = exchanges(robot.interface.port, ours)
     with serial.Serial(path, baud, timeout=1) as port:
 
         def bare():
@@ -80,11 +79,10 @@ def compare(robot, path, baud):
 
 def main():
     print("robot        baud  bytes  pyserial µs    ours µs  added")
-    for table, baud in CASES:
-        kind = table.model_fields["kind"].default
+    for kind, baud in CASES:
         with tempfile.TemporaryDirectory() as folder:
             world = tomllib.loads(init(kind, folder, emulator=True)[0].read_text())["world"]
-            settings = table.model_validate(world | {"baud": baud}, context={"folder": Path(folder)})
+            settings = KINDS[kind].model_validate(world | {"baud": baud}, context={"folder": Path(folder)})
             with settings.staged() as staged:
                 robot = staged.build()
                 size, bare_us, ours_us = compare(robot, staged.port, baud)

@@ -13,10 +13,11 @@ from midstride.config.destinations import check_destination
 from midstride.config.load import Draft
 from midstride.config.usercode.project import references
 from midstride.devices.spec import SpecDevice
-from midstride.running.prepare import Setup, set_up
+from midstride.running.prepare import set_up
 from midstride.running.saved_runs.folders import read_device_spec, run_folder, trained
 from midstride.running.saved_runs.reopening import for_checkpoint
 from midstride.running.saved_runs.stored_code import CodeVersion, StoredCode, store_code
+from midstride.running.setup import Setup
 from midstride.runtime.arrays import Arrays
 from midstride.runtime.errors import BadInput
 from midstride.runtime.storage.archives import write_archive

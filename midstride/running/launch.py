@@ -22,9 +22,10 @@ from midstride.reports.page import report
 from midstride.running.dry_run import dry_run
 from midstride.running.memory import free_earlier_runs
 from midstride.running.plan import PlanBuilder
-from midstride.running.prepare import Setup, set_up
+from midstride.running.prepare import set_up
 from midstride.running.saved_runs.stored_code import StoredCode, store_code
 from midstride.running.session import Session, Watcher
+from midstride.running.setup import Setup
 from midstride.runtime.arrays import Weights
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.storage import files

@@ -21,7 +21,8 @@ from midstride.config.usercode.upload import upload_for
 from midstride.deploy.cluster.connect import joined, on_cluster
 from midstride.deploy.tasks import slots
 from midstride.running.plan import PlanBuilder
-from midstride.running.prepare import Setup, set_up
+from midstride.running.prepare import set_up
+from midstride.running.setup import Setup
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.json_types import Tables
 from midstride.runtime.storage import files

@@ -6,8 +6,8 @@ from pathlib import Path
 import gymnasium
 
 from midstride.config.worlds.gym import GymSettings
-from midstride.running.prepare import Setup
 from midstride.running.session import Session, Watcher
+from midstride.running.setup import Setup
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.storage.run_folder import EPISODES, read_episodes, read_summary
 from midstride.runtime.storage.store import Store

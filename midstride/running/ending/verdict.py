@@ -3,7 +3,7 @@
 from collections import Counter
 
 from midstride.reports.diagnosis import counts_gained, why_no_experience, why_no_updates
-from midstride.running.prepare import Setup
+from midstride.running.setup import Setup
 from midstride.runtime.storage.summary import Summary
 
 _FEWEST_DUE = 10

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from midstride.config.load import Draft
-from midstride.running.prepare import Setup
 from midstride.running.saved_runs import reopening, transfer
 from midstride.running.saved_runs.folders import trained
+from midstride.running.setup import Setup
 from midstride.runtime.messages import Checkpoint
 from midstride.runtime.storage.store import Store
 

@@ -12,9 +12,8 @@ from midstride.config.load import Draft, draft
 from midstride.config.spelling import word
 from midstride.config.usercode.project import references
 from midstride.devices.spec import SpecDevice
-from midstride.learners.node import checked_arrays
-from midstride.running.prepare import Setup
 from midstride.running.saved_runs.folders import read_device_spec
+from midstride.running.setup import Setup
 from midstride.runtime.arrays import Weights
 from midstride.runtime.errors import BadInput
 from midstride.runtime.messages import Checkpoint
@@ -75,8 +74,8 @@ def note_action_range(setup: Setup, notice: Callable[[str], None]) -> None:
 
 
 def check_fit(setup: Setup, saved: Weights | None, whose: str = "The checkpoint's weights") -> None:
-    """Raises BadInput unless `saved` has every array of a fresh learner's weights, in the same shape."""
-    fresh = checked_arrays(setup.learner().weights(), "weights")
+    """Raises BadInput unless `saved` has every array of this agent's weights, in the same shape."""
+    fresh = setup.example_weights() or {}
     for name, array in fresh.items():
         if saved is not None and (name not in saved or saved[name].shape != array.shape):
             raise BadInput(f"{whose} ({name}) do not fit this agent and perception. Undo the change, or run anew.")
