@@ -1,20 +1,20 @@
 """A node's copy of the learner's weights."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from midstride.runtime.arrays import Array, Weights, finite, snapshot
 from midstride.runtime.durations import MILLISECOND, SECOND, Nanos
-from midstride.runtime.messages import Publication, WeightsWanted
-from midstride.runtime.node import Context
+from midstride.runtime.messages import Fields, Publication, WeightsWanted
+from midstride.runtime.node import Context, Handler
 
 _ASK_AGAIN_NS = 50 * MILLISECOND
 
 
 @cache
-def _void(size_bytes: int) -> np.dtype[Any]:
+def _void(size_bytes: int) -> np.dtype[np.void]:
     return np.dtype(f"V{size_bytes}")
 
 
@@ -30,15 +30,25 @@ def _set_rows(table: Array, rows: Array, values: Array) -> None:
 class WeightsSubscriber:
     """Asks until it has weights, unless they are `fixed`, and never goes back to less trained or non-finite ones."""
 
-    def __init__(self, context: Context, fixed: Weights | None) -> None:
+    def __init__(
+        self, context: Context, fixed: Weights | None, on_loaded: Callable[[Weights], None] = lambda _: None
+    ) -> None:
+        """`on_loaded` is called whenever `weights` has changed, and never within a decision."""
         # Ray hands over read-only arrays, for which numba would compile each kernel again, on the control path.
         self.weights = None if fixed is None else snapshot(fixed)
-        self.version = self._lineage = -1
-        self._context, self._private = context, False
+        self.version = -1
+        self.callbacks: dict[str, Handler] = {"await_weights": self._await_weights}
+        self._context = context
+        self._on_loaded = on_loaded
+        self._lineage = -1
+        self._own_copy = False
+        """Otherwise the arrays are a message's, and must not be patched."""
         self._received_ns = self._asked_ns = context.now() - _ASK_AGAIN_NS
+        if self.weights is not None:
+            on_loaded(self.weights)
         self._await_weights(0)
 
-    def gauges(self) -> dict[str, Any]:
+    def gauges(self) -> Fields:
         age_s = (self._context.now() - self._received_ns) / SECOND if self.version >= 0 else None
         return {"ready": self.weights is not None, "version": self.version, "weights_age_s": age_s}
 
@@ -49,32 +59,67 @@ class WeightsSubscriber:
         if base is not None and (lineage != self._lineage or base > self.version):
             self._ask_for_weights()
             return
-        sound, patches = not weights or finite(weights), patches and [it for it in patches if it[0] > self.version]
-        for _, _, values in patches:
-            sound = sound and finite(values)
-        if not sound:
+        first = self.weights is None
+        if not (self._replace(weights) if base is None or first else self._patch(patches)):
             self._context.counts["weights_not_finite"] += 1
             return
-        first = self.weights is None
-        if base is None or self.weights is None:
-            self.weights, self._private = weights, False
-        else:
-            if not self._private:
-                self.weights, self._private = snapshot(self.weights), True
-            for _, rows, values in patches:
-                for name, changed in values.items():
-                    if name.startswith("_"):
-                        self.weights[name] = changed
-                    else:
-                        _set_rows(self.weights[name], rows, changed)
-        self._lineage, self.version, self._received_ns = lineage, version, self._context.now()
+        self._lineage = lineage
+        self.version = version
+        self._received_ns = self._context.now()
+        assert self.weights is not None
+        self._on_loaded(self.weights)
         if first:
             self._context.beat()
 
-    def renounce(self) -> None:
-        """Take any weights from now on. No experience comes of the present ones, so no learner could overtake them."""
+    def accept_any(self) -> None:
+        """Take the next weights even if less trained. The present ones give no experience, so none could pass them."""
         self.version = -1
         self._ask_for_weights()
+
+    def save(self) -> Fields:
+        return {
+            "weights": self.weights,
+            "version": self.version,
+            "lineage": self._lineage,
+            "received_ns": self._received_ns,
+            "asked_ns": self._asked_ns,
+        }
+
+    def restore(self, saved: Fields) -> None:
+        self.weights = saved["weights"]
+        self.version = saved["version"]
+        self._lineage = saved["lineage"]
+        self._received_ns = saved["received_ns"]
+        self._asked_ns = saved["asked_ns"]
+        if self.weights is not None:
+            self._on_loaded(self.weights)
+
+    def _replace(self, weights: Weights) -> bool:
+        if not finite(weights):
+            return False
+        self.weights = weights
+        self._own_copy = False
+        return True
+
+    def _patch(self, patches: list[tuple[int, Array, Weights]]) -> bool:
+        """Apply the new ones, unless any is not finite."""
+        new = []
+        for version, rows, values in patches:
+            if version > self.version:
+                if not finite(values):
+                    return False
+                new.append((rows, values))
+        assert self.weights is not None
+        if not self._own_copy:
+            self.weights = snapshot(self.weights)
+            self._own_copy = True
+        for rows, values in new:
+            for name, changed in values.items():
+                if name.startswith("_"):
+                    self.weights[name] = changed
+                else:
+                    _set_rows(self.weights[name], rows, changed)
+        return True
 
     def _await_weights(self, _: Nanos) -> None:
         if self.weights is None:
@@ -82,6 +127,7 @@ class WeightsSubscriber:
             self._context.at(self._context.now() + _ASK_AGAIN_NS, self._await_weights)
 
     def _ask_for_weights(self) -> None:
-        if (now := self._context.now()) - self._asked_ns >= _ASK_AGAIN_NS:
+        now = self._context.now()
+        if now - self._asked_ns >= _ASK_AGAIN_NS:
             self._asked_ns = now
             self._context.send(WeightsWanted())

@@ -1,33 +1,35 @@
-"""The node that drives a device: it keeps the period, expires commands, and measures reaction on its own clock."""
+"""The world's node. It reads the device once a period, runs its episodes, and measures time on its own clock."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from math import inf, isfinite
+from math import isfinite
 from numbers import Real
-from typing import Any
 
-import numpy as np
-
-from midstride.devices.device import Device, DeviceFault, close_device
-from midstride.devices.spaces import Actions, observation_copier
-from midstride.runtime.arrays import Action, finite
+from midstride.devices.control import Control, WorldConfig
+from midstride.devices.device import Device, DeviceFault, Sample
+from midstride.devices.halts import Halts
+from midstride.devices.spaces import observation_copier
+from midstride.runtime.arrays import finite
 from midstride.runtime.durations import NEVER, SECOND, Nanos
+from midstride.runtime.experience import PERSON
 from midstride.runtime.messages import (
     GOES_ON,
+    INCARNATION_BITS,
     TERMINATED,
     TRUNCATED,
     Command,
     Episode,
-    Notice,
+    Fields,
     Observation,
     Orders,
     build,
 )
 from midstride.runtime.node import Context, Handler
+from midstride.runtime.readings import Captured
 from midstride.runtime.rewards import LARGE, HugeRewards, swamps
 
 _HALTED, _RESETTING, _ACTING, _ENDING, _DONE = range(5)
+"""The phases. In _ENDING, the world resends an episode's last observation until the actor acknowledges it."""
 _RETRY_NS = SECOND
 TENDING_NS = 10 * SECOND
 """The longest that an ending run waits for a device that `needs_tending`."""
@@ -36,97 +38,67 @@ DEVICE_COUNT = "device."
 _LONGEST_EVALUATION = 10_000  # periods: a greedy policy can walk in a circle for ever
 
 
-@dataclass(frozen=True)
-class WorldConfig:
-    period_ns: Nanos
-    expiry_ns: Nanos
-    latency_ns: Nanos = 0
-    """The agent's, as declared."""
-    stride: int = 1
-    """Readings for each decision, as declared."""
-    filling: int = 0
-    """Readings of each episode before a pipeline's first command is due."""
-    safe_action: Any = None
-    time_limit_ns: Nanos = NEVER
-    reuse_readings: bool = False
-    rearms_itself: bool = True
-    evaluate_every: int = 0
-    lease_ns: Nanos = 3 * SECOND
-    """The device halts when the supervisor has been silent for this long."""
-    until_ns: Nanos = NEVER
-    until_steps: float = inf
-    until_episodes: float = inf
-    """The run's totals at which it is finished."""
+def power_of(device: Device) -> str | None:  # SHIM
+    return device.power()
 
 
-def power_of(device: Device) -> str | None:
-    """One sentence on whether torque is on. None for a simulator that does not say."""
-    power = getattr(device, "power", None)
-    with suppress(TypeError):  # a device may have a `power` of its own meaning, such as `power(watts)`
-        if isinstance(said := power() if callable(power) else power, str):
-            return said
-    return "Torque may still be on: the device has no power() that says." if device.hardware else None
+def _capture_times(sample: Sample) -> Captured:
+    """In a form that a message can hold, and copied, since a device may reuse its dict."""
+    given = sample.captured_ns
+    if isinstance(given, Mapping):
+        return {str(key): int(time_ns) for key, time_ns in given.items()}
+    return None if given is None else int(given)
 
 
 class WorldNode:
-    inputs, outputs = (Command, Orders), (Observation, Episode, Notice)
+    """`so_far` are the run's counts before this incarnation."""
 
-    def __init__(self, context: Context, device: Device, rules: WorldConfig, so_far: dict[str, float]) -> None:
+    inputs = ("commands", "orders")
+    outputs = ("observations",)
+
+    def __init__(self, context: Context, device: Device, config: WorldConfig, so_far: Mapping[str, float]) -> None:
         self.handlers: dict[type, Handler] = {Command: self._on_command, Orders: self._on_orders}
-        self._context, self._device, self._rules = context, device, rules
-        self._now, self._counts = context.now, context.counts
-        self._actions = Actions.of(device, rules.safe_action)
+        self._context = context
+        self._now = context.now
+        self._counts = context.counts
+        self._device = device
+        self._config = config
+        self._control = Control(context, device, config, self._on_expiry_timer)
+        self._halts = Halts(context, device, config.rearms_itself)
         self._copy = observation_copier(device.observation_space)
-        self._phase, self._unpaced = _HALTED, rules.stride == 1 and not rules.filling
-        self._steps, self._episodes = so_far.get("steps", 0), so_far.get("episodes", 0)
+        self._is_huge = HugeRewards().is_huge
+        self._phase = _HALTED
+        self._steps = so_far.get("steps", 0)
+        self._episodes = so_far.get("episodes", 0)
         self._world_ns = int(so_far.get("world_ns", 0))
         """As last counted."""
         self._origin_ns: Nanos | None = None
-        """When world time was 0, on this clock. Ticks fall whole periods after `_first_tick_ns`."""
-        self._first_tick_ns = self._next_tick_ns = self._ordered_ns = self._retry_ns = 0
-        self._trouble = ""
-        """Why the device was halted, until it is running again."""
-        self._fault = ""
-        """The trip or fault that has yet to be cleared. A pause is none."""
-        self._needs_arming = False
-        self._held = False
-        """Whether it waits to be armed even if it re-arms itself after faults."""
-        self._halt_number = context.incarnation << 40
-        self._pause = 0
+        """When world time was 0, on this clock."""
+        self._ordered_ns = self._retry_ns = self._pause = 0
         self._lease_over = self._closed = False
         self._tend_until_ns: Nanos | None = None
         self._power: str | None = None
         self._device_counts: dict[str, float] = {}
-        self._episode = context.incarnation << 40
+        self._episode = context.incarnation << INCARNATION_BITS
         self._greedy = False
-        self._gaps = 0
-        self._applied, self._safe = self._actions.safe, True
-        self._expires_ns = self._expiry_timer_ns = NEVER
-        self._commanded_ns = -1
-        """The tick behind the newest command applied."""
         self._last: Observation | None = None
-        self._ends_ns = self._episode_steps = self._decisions = 0
+        self._ends_ns = self._episode_steps = 0
         self._reward = self._earlier_reward = 0.0
         """The episode's return is their sum. The second is what the first held when it restarted."""
-        self._is_huge = HugeRewards().is_huge
         if context.incarnation:
-            self._halt("The world's worker was replaced.", is_fault=not rules.rearms_itself)
+            self._halt("The world's worker was replaced.", is_fault=not config.rearms_itself)
 
-    def gauges(self) -> dict[str, Any]:
+    def gauges(self) -> Fields:
         self._count_time()
         if not self._closed:
             self._ask_device()
-        return {
+        return self._halts.gauges() | {
             "done": self._phase == _DONE and self._tend_until_ns is None,
-            "awaited": self._awaited(),
+            "awaited": self._command_awaited(),
             "incarnation": self._context.incarnation,
             "origin_ns": self._origin_ns,
-            "halted": self._trouble if self._phase == _HALTED else "",
-            "needs_arming": self._needs_arming,
-            "held": self._held,
-            "halt_number": self._halt_number,
+            "halted": self._halts.reason if self._phase == _HALTED else "",
             "pause": self._pause,
-            "fault": self._fault,
             "power": self._power,
             "device": self._device_counts,
         }
@@ -139,16 +111,16 @@ class WorldNode:
             with suppress(Exception):  # it may be this very call that ended the run
                 self._ask_device()
         finally:
-            close_device(self._device)
+            self._device.close()
 
     def _ask_device(self) -> None:
         """The device's totals start at 0 each time it is made, so the run's counts get their growth."""
-        self._power = power_of(self._device)
-        before, self._device_counts = self._device_counts, dict(getattr(self._device, "counts", dict)())
-        for name, total in self._device_counts.items():
+        self._power = self._device.power()
+        totals = dict(self._device.counts())
+        for name, total in totals.items():
             if isinstance(total, Real):
-                self._counts[f"{DEVICE_COUNT}{name}"] += total - before.get(name, 0)
-        self._device_counts = before | self._device_counts
+                self._counts[f"{DEVICE_COUNT}{name}"] += total - self._device_counts.get(name, 0)
+        self._device_counts = self._device_counts | totals
 
     def _on_orders(self, orders: Orders) -> None:
         now = self._ordered_ns = self._now()
@@ -159,43 +131,60 @@ class WorldNode:
         if orders.pause > self._pause:
             self._pause = orders.pause
             self._hold("The run was paused.")
-        elif self._needs_arming and orders.armed == self._halt_number:
-            self._needs_arming = self._held = False
-            self._context.beat()
+        else:
+            self._halts.arm(orders.armed)
         if orders.go and self._origin_ns is None:
             self._origin_ns = now - self._world_ns
-            self._first_tick_ns = now
+            self._control.first_tick_ns = now
             self._context.at(now, self._tick)
+
+    def _on_command(self, command: Command) -> None:
+        try:
+            if self._phase == _ACTING and command.episode == self._episode:
+                self._control.obey(command)
+            elif self._phase == _ENDING and command.episode == self._episode + 1 and command.acted_by != PERSON:
+                self._reset()
+        except DeviceFault as fault:
+            self._halt(str(fault))
+
+    def _on_expiry_timer(self, _: Nanos) -> None:
+        try:
+            if self._phase == _ACTING:
+                self._control.watch_expiry(self._now())
+        except DeviceFault as fault:
+            self._halt(str(fault))
 
     def _tick(self, due: Nanos) -> None:
         if self._phase == _DONE:
             return
-        now, rules = self._now(), self._rules
-        period_ns = rules.period_ns
-        self._next_tick_ns = due + ((now - due + period_ns // 2) // period_ns + 1) * period_ns  # never a burst
+        now, config, control = self._now(), self._config, self._control
+        period_ns = config.period_ns
+        control.next_tick_ns = due + ((now - due + period_ns // 2) // period_ns + 1) * period_ns  # never a burst
         try:
-            if now - self._ordered_ns > rules.lease_ns:
+            if now - self._ordered_ns > config.lease_ns:
                 self._on_lease_over(now)
             elif self._phase == _ACTING:
-                if self._expires_ns < self._next_tick_ns:
-                    self._watch_expiry(now)
+                if control.expires_ns < control.next_tick_ns:
+                    control.watch_expiry(now)
                 self._step(now)
             else:
                 self._tick_between_episodes(now)
         except DeviceFault as fault:
             self._halt(str(fault))
-        if (overrun_ns := self._now() - self._next_tick_ns) >= 0:  # a slow device must leave the agent some time
-            self._next_tick_ns += (overrun_ns // period_ns + 1) * period_ns
-        self._context.at(self._next_tick_ns, self._tick)
-        if (skipped := (self._next_tick_ns - due) // period_ns - 1) and self._phase == _ACTING:
+        overrun_ns = self._now() - control.next_tick_ns
+        if overrun_ns >= 0:  # a slow device must leave the agent some time
+            control.next_tick_ns += (overrun_ns // period_ns + 1) * period_ns
+        self._context.at(control.next_tick_ns, self._tick)
+        skipped = (control.next_tick_ns - due) // period_ns - 1
+        if skipped and self._phase == _ACTING:
             self._counts["ticks_skipped"] += skipped
-            self._counts["scheduled"] += -(-skipped // rules.stride)
-        if self._steps >= rules.until_steps or now - (self._origin_ns or 0) >= rules.until_ns:
+            self._counts["scheduled"] += (skipped + config.stride - 1) // config.stride
+        if self._steps >= config.until_steps or now - (self._origin_ns or 0) >= config.until_ns:
             self._finish()
 
     def _on_lease_over(self, now: Nanos) -> None:
         if self._lease_over:
-            self._tend(now)
+            self._halts.tend(now)
         elif self._device.hardware:
             self._hold("The supervisor fell silent.")
         elif self._phase != _HALTED:
@@ -203,207 +192,128 @@ class WorldNode:
         self._lease_over = True
 
     def _tick_between_episodes(self, now: Nanos) -> None:
-        if self._phase == _ENDING:
+        if self._phase == _ENDING and self._last:
             self._context.send(self._last)
             return
         if self._phase == _HALTED:
-            if self._needs_arming or now < self._retry_ns:
-                self._tend(now)
+            if self._halts.needs_arming or now < self._retry_ns:
+                self._halts.tend(now)
                 return
             self._reset()
         sample = self._device.read(self._now())
         if sample is None:
             return
-        read_ns, value = self._now(), self._copy(sample.observation)
-        if not finite(value):
+        read_ns = self._now()
+        value = self._copy(sample.observation)
+        if finite(value):
+            self._begin_episode(now)
+            self._publish(now, read_ns, GOES_ON, value, _capture_times(sample))
+        else:
             self._counts["readings_not_finite"] += 1
-            return
-        if self._trouble:
-            self._context.send(Notice("The device is running again."))
+
+    def _reset(self) -> None:
+        self._phase = _RESETTING
+        self._episode += 1
+        self._device.episodes_completed(int(self._episodes))
+        self._device.reset(self._now(), self._context.rng)
+
+    def _begin_episode(self, now: Nanos) -> None:
+        self._halts.on_running()
         self._phase = _ACTING
-        self._trouble = self._fault = ""
-        limit_ns = self._rules.time_limit_ns
+        limit_ns = self._config.time_limit_ns
         if self._greedy and limit_ns == NEVER:
-            limit_ns = _LONGEST_EVALUATION * self._rules.period_ns
-        self._ends_ns = now + limit_ns - self._rules.period_ns // 2
-        self._episode_steps = self._decisions = 0
+            limit_ns = _LONGEST_EVALUATION * self._config.period_ns
+        self._ends_ns = now + limit_ns - self._config.period_ns // 2
+        self._episode_steps = 0
         self._reward = self._earlier_reward = 0.0
-        self._write_safe()
-        self._expires_ns = now + self._rules.expiry_ns
-        self._publish(now, read_ns, GOES_ON, value)
+        self._control.begin_episode(now)
 
     def _step(self, now: Nanos) -> None:
         """All that follows the read delays the agent, so it is kept short."""
         ending = TRUNCATED if now > self._ends_ns else GOES_ON
         sample = self._device.read(now)
         read_ns = self._now()
-        if sample is None:
-            if not (ending or self._rules.reuse_readings):
-                self._counts["ticks_without_reading"] += 1
-                return
+        if sample is not None:
+            value = self._take_sample(sample)
+            if sample.terminated:
+                ending = TERMINATED
+            elif sample.truncated:
+                ending = TRUNCATED
+        elif ending or self._config.reuse_readings:
             value = None
         else:
-            value, reward = self._copy(sample.observation), float(sample.reward)
-            ending = TERMINATED if sample.terminated else TRUNCATED if sample.truncated else ending
-            if sample.applied is not None:
-                self._note_applied(sample.applied)
-            if usable := isfinite(self._reward + reward):
-                self._add_reward(reward)
-            if not (usable and finite(value)):
-                self._counts["readings_not_finite"] += 1
-                self._gaps += 1
-                value = None
+            self._counts["ticks_without_reading"] += 1
+            return
         self._episode_steps += 1
         if not self._greedy:
             self._steps += 1
             self._counts["steps"] += 1
-        if value is not None:
-            self._publish(now, read_ns, ending, value)
+        if sample is not None and value is not None:
+            self._publish(now, read_ns, ending, value, None if sample.captured_ns is None else _capture_times(sample))
         elif self._last and (ending or sample is None):
-            self._publish(now, self._last.read_ns, ending, self._last.value)
+            self._publish(now, self._last.read_ns, ending, self._last.value, self._last.captured_ns)
         if ending:
             self._end_episode(now)
 
-    def _add_reward(self, reward: float) -> None:
-        if abs(self._reward) > LARGE and swamps(self._reward, reward):
-            self._earlier_reward += self._reward
-            self._reward = 0.0
-            self._gaps += 1
-        self._reward += reward
-        if self._is_huge(reward):
-            self._counts["huge_rewards"] += 1
-        else:
-            self._counts["reward"] += reward
+    def _take_sample(self, sample: Sample) -> object:
+        """Add its reward, and give a copy of its observation, or None if either is not finite."""
+        value, reward = self._copy(sample.observation), float(sample.reward)
+        if sample.applied is not None:
+            self._control.note_applied(sample.applied)
+        if isfinite(self._reward + reward):
+            if abs(self._reward) > LARGE and swamps(self._reward, reward):
+                self._earlier_reward += self._reward
+                self._reward = 0.0
+                self._control.gaps += 1
+            self._reward += reward
+            if self._is_huge(reward):
+                self._counts["huge_rewards"] += 1
+            else:
+                self._counts["reward"] += reward
+            if finite(value):
+                return value
+        self._counts["readings_not_finite"] += 1
+        self._control.gaps += 1
+        return None
 
-    def _publish(self, now: Nanos, read_ns: Nanos, ending: int, value: Any) -> None:
-        fields = (self._episode, now, read_ns, self._reward, ending, self._gaps, self._greedy, self._applied, value)
-        self._last = observation = build(Observation, fields)
-        self._context.send(observation)
-        self._counts["scheduled"] += not ending and (self._unpaced or self._command_due())
-
-    def _command_due(self) -> bool:
-        steps = self._episode_steps - self._rules.filling
-        return steps >= 0 and not steps % self._rules.stride
+    def _publish(self, now: Nanos, read_ns: Nanos, ending: int, value: object, captured_ns: Captured) -> None:
+        control, config = self._control, self._config
+        when = (self._episode, now, read_ns, self._reward, ending, control.gaps, self._greedy)
+        self._last = build(Observation, (*when, control.applied, value, control.acted_by, captured_ns))
+        self._context.send(self._last)
+        steps = self._episode_steps - config.filling
+        command_due = not ending and steps >= 0 and steps % config.stride == 0
+        self._counts["scheduled"] += 1 if command_due else 0
 
     def _end_episode(self, now: Nanos) -> None:
-        world_ns, every = now - (self._origin_ns or 0), self._rules.evaluate_every
+        world_ns = now - (self._origin_ns or 0)
         reward = self._earlier_reward + self._reward
-        self._context.send(Episode(world_ns, self._episode_steps, self._decisions, reward, self._greedy))
+        self._context.send(Episode(world_ns, self._episode_steps, self._control.decisions, reward, self._greedy))
         self._phase = _ENDING
-        self._episodes += not self._greedy
-        self._greedy = bool(every) and not self._greedy and self._episodes % every == 0
-        self._write_safe()
-        if self._episodes >= self._rules.until_episodes and not self._greedy:
+        if self._greedy:
+            self._greedy = False
+        else:
+            self._episodes += 1
+            every = self._config.evaluate_every
+            self._greedy = every > 0 and self._episodes % every == 0
+        self._control.write_safe()
+        if self._episodes >= self._config.until_episodes and not self._greedy:
             self._finish()
-
-    def _reset(self) -> None:
-        self._phase = _RESETTING
-        self._episode += 1
-        getattr(self._device, "episodes_completed", bool)(self._episodes)
-        self._device.reset(self._now(), self._context.rng)
-
-    def _on_command(self, command: Command) -> None:
-        episode, tick_ns, read_ns, action, decided = command
-        if self._phase != _ACTING or episode != self._episode:
-            if self._phase == _ENDING and episode == self._episode + 1:
-                self._safely(self._reset)
-            return
-        now, rules, counts = self._now(), self._rules, self._counts
-        if tick_ns <= self._commanded_ns:
-            return
-        # From before the read began: a pause in the middle of one must not make an old reading look new.
-        expires_ns = (tick_ns if tick_ns < read_ns else read_ns) + rules.expiry_ns
-        if now >= expires_ns:
-            counts["commands_expired"] += 1
-            self._context.timings_ns["reaction"].append(now - read_ns)
-            return
-        if (device_action := self._actions.for_device(action)) is None:
-            counts["commands_refused"] += 1
-            self._gaps += 1
-            return
-        try:
-            applied = self._device.write(now, device_action)
-        except DeviceFault as fault:
-            self._halt(str(fault))
-            return
-        now = self._now()
-        self._context.timings_ns["reaction"].append(now - read_ns)
-        scheduled_ns = tick_ns - (tick_ns - self._first_tick_ns) % rules.period_ns
-        counts["on_time"] += now - scheduled_ns <= rules.period_ns + rules.latency_ns
-        self._decisions += decided
-        self._safe, self._commanded_ns = False, tick_ns
-        if applied is None or not self._note_applied(applied):
-            self._applied = self._clipped(action, device_action)
-        self._expires_ns = expires_ns
-        if self._expires_ns < self._next_tick_ns:
-            self._on_expiry_timer(now)
-
-    def _note_applied(self, reported: object) -> bool:
-        """Take the device's word for the action in force, if what it gave is an action."""
-        if (applied := self._actions.from_device(reported)) is not None:
-            self._applied = applied
-        return applied is not None
-
-    def _clipped(self, action: Any, device_action: Any) -> Action:
-        """A command as the device got it, in the agent's form."""
-        clipped: Action = action
-        if type(action) is not int and action.tobytes() != device_action.tobytes():
-            # Clipped anew, since a device may change the array that it is given.
-            clipped = self._actions.for_device(action).astype(np.float32).ravel()
-        return clipped
-
-    def _watch_expiry(self, now: Nanos) -> None:
-        """Called only when the command in force will not last until the next tick, so a healthy run sets no timer."""
-        if now >= self._expires_ns:
-            self._gaps += 1
-            if not self._safe:
-                self._counts["safe_stops"] += 1
-                self._write_safe()
-        elif self._expiry_timer_ns != self._expires_ns:
-            self._expiry_timer_ns = self._expires_ns
-            self._context.at(self._expires_ns, self._on_expiry_timer)
-
-    def _on_expiry_timer(self, _: Nanos) -> None:
-        if self._phase == _ACTING and self._expires_ns < self._next_tick_ns:
-            self._safely(lambda: self._watch_expiry(self._now()))
-
-    def _write_safe(self) -> None:
-        self._applied, self._safe = self._actions.safe, True
-        self._note_applied(self._device.write(self._now(), self._actions.for_device(self._actions.safe)))
-
-    def _safely(self, call: Callable[[], None]) -> None:
-        try:
-            call()
-        except DeviceFault as fault:
-            self._halt(str(fault))
 
     def _hold(self, reason: str) -> None:
         """Halt until armed. A fault that is not yet cleared stays the reason that the user sees."""
         if self._phase != _DONE:
-            self._held = True
-            self._halt(self._fault or reason, is_fault=False)
+            self._halts.held = True
+            self._halt(self._halts.fault or reason, is_fault=False)
 
-    def _halt(self, trouble: str, is_fault: bool = True) -> None:
-        """With no trouble it is the end of the run."""
-        repeated, self._phase = trouble == self._trouble, _HALTED
-        self._trouble, self._retry_ns = trouble, self._now() + _RETRY_NS * bool(self._origin_ns is not None)
-        self._needs_arming = bool(trouble) and (self._held or not self._rules.rearms_itself)
-        self._halt_number += 1
-        if trouble and is_fault:
-            self._fault = trouble
-        try:
-            self._device.halt()
-        except DeviceFault as fault:
-            trouble = f"{trouble} While stopping: {fault}".strip()
-            self._fault = self._fault or trouble
-        if trouble and (self._needs_arming or not repeated):
-            self._counts["halts"] += 1
-            self._context.send(Notice(f"The device is halted. {trouble}"))
-            self._context.beat()
+    def _halt(self, reason: str, is_fault: bool = True) -> None:
+        self._phase = _HALTED
+        self._retry_ns = self._now() + (0 if self._origin_ns is None else _RETRY_NS)
+        self._halts.halt(reason, is_fault)
 
     def _finish(self) -> None:
         if self._phase != _DONE:
-            self._counts["scheduled"] -= self._awaited()
+            self._counts["scheduled"] -= 1 if self._command_awaited() else 0
             self._count_time()
             self._halt("")
             self._phase = _DONE
@@ -412,27 +322,21 @@ class WorldNode:
 
     def _tend_before_closing(self, _: Nanos) -> None:
         now = self._now()
-        if getattr(self._device, "needs_tending", False) and now < (self._tend_until_ns or 0):
-            self._tend(now)
-            self._context.at(now + self._rules.period_ns, self._tend_before_closing)
+        if self._device.needs_tending and now < (self._tend_until_ns or 0):
+            self._halts.tend(now)
+            self._context.at(now + self._config.period_ns, self._tend_before_closing)
         else:
             self._tend_until_ns = None
             self._context.beat()
 
-    def _tend(self, now: Nanos) -> None:
-        if callable(tend := getattr(self._device, "tend", None)):
-            with suppress(DeviceFault):  # it is halted already, and `reset` will report what is still wrong
-                if notice := tend(now):
-                    self._context.send(Notice(str(notice)))
-                    self._context.beat()
-
-    def _awaited(self) -> bool:
+    def _command_awaited(self) -> bool:
         """Whether a decision is scheduled whose command is neither here nor late."""
         if self._phase != _ACTING or self._last is None:
             return False
-        return self._commanded_ns < self._last.tick_ns > self._now() - self._rules.period_ns
+        return self._last.tick_ns > max(self._control.answered_ns, self._now() - self._config.period_ns)
 
     def _count_time(self) -> None:
         if self._origin_ns is not None and self._phase != _DONE:
-            before, self._world_ns = self._world_ns, self._now() - self._origin_ns
-            self._counts["world_ns"] += self._world_ns - before
+            world_ns = self._now() - self._origin_ns
+            self._counts["world_ns"] += world_ns - self._world_ns
+            self._world_ns = world_ns

@@ -1,11 +1,28 @@
 """What a policy decides, and what a learner is told about it."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, Generic, Literal, NamedTuple, TypeVar
 
-from midstride.runtime.arrays import Action, Array
+from midstride.runtime.arrays import Action, Array, Arrays
+
+if TYPE_CHECKING:  # a TypeVar takes a default only from Python 3.13
+    import typing_extensions
+
+    StateT = typing_extensions.TypeVar("StateT", bound=Array | Arrays, default=Array, covariant=True)
+else:
+    StateT = TypeVar("StateT", bound=Array | Arrays, covariant=True)
+"""A state is one flat array, or with `perception.flatten = false` a dict of typed arrays."""
+
+ActedBy = Literal["agent", "person", "safe", "unknown"]
+"""Whose action it is. "safe" is the device's safe action. Recordings from before format 3 do not say."""
+AGENT: Final = "agent"
+PERSON: Final = "person"
+SAFE: Final = "safe"
+UNKNOWN: Final = "unknown"
 
 
 class Choice(NamedTuple):
+    """A policy's answer to a state."""
+
     action: Action
     log_probability: float = 0.0
     """Of this action under the behaviour policy; a density for a Box."""
@@ -17,23 +34,29 @@ class Choice(NamedTuple):
     """Anything else that the learner needs: numbers, strings, arrays, and lists or dicts of them."""
 
 
-class Transition(NamedTuple):
+class Transition(NamedTuple, Generic[StateT]):
     """One step of experience. There is one for every reading, also during a hold."""
 
-    state: Array
+    state: StateT
     choice: Choice
+    """The action to credit: the policy's choice, or the person's action when `acted_by` is "person"."""
     reward: float
     """All that accrued between the two states."""
     elapsed_s: float
     """World time between the two states. Discount by exp(-elapsed_s / horizon_s)."""
-    next_state: Array
+    next_state: StateT
     next_choice: Choice | None
-    """None when the episode ended, by termination or by truncation."""
+    """The policy's. None when the episode ended, by termination or by truncation."""
     terminated: bool
     """Nothing follows `next_state`, so do not bootstrap from it."""
     follows: bool
-    """`state` is the last transition's `next_state`. False at each episode's start and after any loss: cut traces."""
+    """`state` is the last transition's `next_state`. False at each episode's start, after any loss, and after a
+    handover between the agent and a person: cut eligibility traces and n-step windows there."""
     version: int = 0
     """Of the weights that the actor held at `next_state`."""
     number: int = 0
-    """Counts the transitions sent, so that the learning node sees losses."""
+    """Counts the transitions sent, so that the learner's node sees losses."""
+    applied: Action | None = None
+    """The action in force at the device when `next_state` was read, after any delay, clipping or ramp."""
+    acted_by: ActedBy = AGENT
+    """Who gave `applied`."""

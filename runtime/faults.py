@@ -1,12 +1,14 @@
-"""Fault injection: the kinds of fault, and those that a worker inflicts on its own links."""
+"""Fault injection: the kinds of fault, and how a worker applies them to the messages that it sends."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from midstride.runtime.durations import NEVER, Nanos
-from midstride.runtime.messages import Envelope, Topic
+from midstride.runtime.messages import build
 from midstride.runtime.node import Context, Transmit
+from midstride.runtime.routing import Inbox
+from midstride.runtime.topics import MEGABYTE, Envelope, Topic
 
 FaultKind = Literal[
     "kill", "freeze", "spin", "delay", "loss", "duplicate", "partition", "nan", "garbage", "disk-full", "disk-stall"
@@ -23,29 +25,34 @@ class Fault(NamedTuple):
     """delay: nanoseconds. duplicate: copies. loss, nan, garbage: the share of messages."""
 
 
-def poisoned(value: Any) -> Any:
+def poisoned(value: object) -> object:
     """A copy with NaN in every float."""
     if isinstance(value, np.ndarray):
         return np.full_like(value, np.nan) if value.dtype.kind == "f" else value
     if isinstance(value, dict):
         return {key: poisoned(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))(map(poisoned, value))
+    if isinstance(value, list):
+        return [poisoned(item) for item in value]
+    if isinstance(value, tuple):
+        return build(type(value), [poisoned(item) for item in value])
     return np.nan if isinstance(value, float | np.floating) else value
 
 
 class FaultInjector:
-    """Stands between a worker and its driver while a fault lasts. Only a partition touches the supervisor's links."""
+    """Stands between a worker and its links while a fault lasts. Only a partition touches the supervisor's links."""
 
-    def __init__(self, context: Context, transmit: Transmit) -> None:
+    def __init__(self, context: Context, transmit: Transmit, inbox: Inbox) -> None:
         self.transmit = transmit
-        self.cut_off = False
-        self._context, self._faithfully = context, transmit
+        """What the worker calls. With no fault it is the real one, so it costs nothing."""
+        self._inbox = inbox
+        self._context = context
+        self._real_transmit = transmit
         self._begun: set[int] = set()
         self._active: dict[int, tuple[str, float]] = {}
         self._held: list[tuple[list[str], Topic, Envelope]] = []
 
-    def begin(self, number: int, kind: FaultKind, duration_ns: Nanos, amount: float) -> None:
+    def begin(self, number: int, kind: str, duration_ns: Nanos, amount: float) -> None:
+        """Orders repeat, so each `number` begins only once."""
         if number in self._begun:
             return
         self._begun.add(number)
@@ -55,7 +62,7 @@ class FaultInjector:
             return
         self._active[number] = (kind, amount)
         self._context.at(end_ns, lambda _: self._end(number))
-        self._rewire()
+        self._choose_transmit()
 
     def _spin(self, end_ns: Nanos) -> None:
         self._context.spend(max(0, end_ns - self._context.now()))
@@ -64,43 +71,55 @@ class FaultInjector:
 
     def _end(self, number: int) -> None:
         del self._active[number]
-        self._rewire()
-        held, self._held = self._held, []
+        self._choose_transmit()
+        held = self._held
+        self._held = []
         for workers, topic, envelope in held:  # as TCP does once a link heals
-            self._unfaithfully(workers, topic, envelope)
+            self._transmit_with_faults(workers, topic, envelope)
 
-    def _rewire(self) -> None:
-        self.cut_off = any(kind == "partition" for kind, _ in self._active.values())
-        self.transmit = self._unfaithfully if self._active else self._faithfully
+    def _choose_transmit(self) -> None:
+        self._inbox.partitioned = any(kind == "partition" for kind, _ in self._active.values())
+        self.transmit = self._transmit_with_faults if self._active else self._real_transmit
 
-    def _unfaithfully(self, workers: list[str], topic: Topic, envelope: Any) -> None:
-        if self.cut_off:
+    def _transmit_with_faults(self, workers: list[str], topic: Topic, envelope: Envelope | bytes) -> None:
+        assert not isinstance(envelope, bytes)
+        if self._inbox.partitioned:
             self._held.append((workers, topic, envelope))
-            return
-        rng, copies, delay_ns = self._context.rng, 1, 0
-        for kind, amount in () if topic.supervisory else self._active.values():
+        elif topic.supervisory:
+            self._real_transmit(workers, topic, envelope)
+        else:
+            self._apply_faults(workers, topic, envelope)
+
+    def _apply_faults(self, workers: list[str], topic: Topic, envelope: Envelope) -> None:
+        copies = 1
+        delay_ns = 0
+        for kind, amount in self._active.values():
             if kind == "delay":
                 delay_ns += round(amount)
             elif kind == "duplicate":
                 copies *= 1 + round(amount)
-            elif rng.random() >= amount:
+            elif self._context.rng.random() >= amount:
                 continue
             elif kind == "loss":
                 copies = 0
             elif kind == "nan":
-                envelope = (*envelope[:-1], poisoned(envelope[-1]))
+                envelope = (*envelope[:-1], poisoned(envelope[-1]))  # type: ignore[assignment]
             elif kind == "garbage":
-                oversized = topic.limit_bytes <= 2**20 and rng.random() < 0.1
-                self._faithfully(workers, topic, bytes(topic.limit_bytes + 1) if oversized else rng.bytes(40))
+                self._real_transmit(workers, topic, self._garbage(topic))
                 copies = 0
 
         def release(_: object) -> None:
             for _ in range(copies):
-                self._faithfully(workers, topic, envelope)
+                self._real_transmit(workers, topic, envelope)
 
-        if delay_ns >= NEVER:
-            return
-        if delay_ns:
-            self._context.at(self._context.now() + delay_ns, release)
-        else:
+        if not delay_ns:
             release(None)
+        elif delay_ns < NEVER:
+            self._context.at(self._context.now() + delay_ns, release)
+
+    def _garbage(self, topic: Topic) -> bytes:
+        """Random bytes, or now and then a frame over the topic's limit."""
+        rng = self._context.rng
+        if topic.limit_bytes <= MEGABYTE and rng.random() < 0.1:
+            return bytes(topic.limit_bytes + 1)
+        return rng.bytes(40)

@@ -1,21 +1,41 @@
-"""Every message that nodes exchange, and the one table of the topics that carry them.
+"""Every kind of message that nodes exchange. `topics` says how each travels.
 
 A message, and all that it holds, is never changed once sent: within a process it travels by reference.
+Recordings store fields by name. So a new field goes last and has a default, which older recordings then take.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args
 
 from midstride.runtime.arrays import Action, Array, Arrays, Weights
 from midstride.runtime.durations import Nanos
-from midstride.runtime.experience import Transition
+from midstride.runtime.experience import AGENT, UNKNOWN, ActedBy, StateT
+from midstride.runtime.readings import Captured
 
 GOES_ON, TERMINATED, TRUNCATED = range(3)
-build: Any = tuple.__new__
-"""`build(Kind, fields)` is `Kind(*fields)` without a call into Python, for the control path."""
+INCARNATION_BITS = 40
+"""Episodes, halts and transitions are numbered with their sender's incarnation above these bits."""
+
+Fields = dict[str, Any]
+"""Values by name as they are stored or sent: numbers, text, arrays, and lists and dicts of them."""
+Message = tuple[Any, ...]
+"""An instance of any kind below, or a Transition."""
+Kind = type[Any]
+"""The class of a message."""
+MessageT = TypeVar("MessageT", bound=Message)
+
+
+class _Build(Protocol):
+    def __call__(self, kind: type[MessageT], fields: tuple[object, ...] | list[object], /) -> MessageT: ...
+
+
+build: _Build = tuple.__new__
+"""`build(kind, fields)` is `kind(*fields)` without a call into Python, for the control path. Give every field."""
 
 
 class Observation(NamedTuple):
-    """Complete in itself, so that any number of its predecessors may be lost. Times are on the world's clock."""
+    """A reading. It is complete in itself, so earlier ones may be lost. Times are on the world's clock."""
 
     episode: int
     """Unique within a run, also across restarts of the world."""
@@ -26,13 +46,19 @@ class Observation(NamedTuple):
     """Since the episode began. After a huge reward it restarts, with a gap: see `rewards.restarted`."""
     ending: int
     gaps: int
-    """Goes up whenever the device was not following the agent, or a reading was spoilt."""
+    """Goes up whenever the device was not following the agent, a reading was spoilt, or a person took over or
+    handed back. No transition spans a gap."""
     greedy: bool
     applied: Action
+    """The action in force at the device."""
     value: Any
+    """A member of the observation space: an array, a number, or dicts and tuples of them."""
+    acted_by: ActedBy = UNKNOWN
+    """Who gave `applied`."""
+    captured_ns: Captured = None
 
 
-class State(NamedTuple):
+class State(NamedTuple, Generic[StateT]):
     """An observation after perception."""
 
     episode: int
@@ -42,7 +68,9 @@ class State(NamedTuple):
     ending: int
     gaps: int
     greedy: bool
-    value: Array
+    value: StateT
+    applied: Action | None = None
+    acted_by: ActedBy = UNKNOWN
 
 
 class Activation(NamedTuple):
@@ -57,7 +85,11 @@ class Activation(NamedTuple):
 
 
 class Command(NamedTuple):
-    """Echoes the times of the reading behind it. With no action, it answers an ending and names the next episode."""
+    """An action for the world, with the times of the reading that it answers.
+
+    The agent acknowledges an episode's end by a command for the next episode with no action. A person's command
+    with no action hands control back.
+    """
 
     episode: int
     tick_ns: Nanos
@@ -65,6 +97,7 @@ class Command(NamedTuple):
     action: Action | None
     decided: bool
     """False when it only renews a hold."""
+    acted_by: ActedBy = AGENT
 
 
 class Publication(NamedTuple):
@@ -75,8 +108,8 @@ class Publication(NamedTuple):
     version: int
     base: int | None
     weights: Weights
-    patches: list[Any]
-    """[version, rows, values by table], oldest first."""
+    patches: list[tuple[int, Array, Weights]]
+    """Oldest first: a version, the rows that it changed, and their new values in each table."""
 
 
 class WeightsWanted(NamedTuple):
@@ -98,8 +131,8 @@ class Orders(NamedTuple):
     save: int
     """Each new number asks for a checkpoint."""
     saved_rows: int
-    """The replay rows before this one are already kept."""
-    faults: list[Any]
+    """The replay buffer's rows before this one are already kept."""
+    faults: list[tuple[int, str, int, str, Nanos, float]]
     """[number, worker, incarnation, kind, duration_ns, amount] of each fault being injected."""
     keyframe: int = 0
     """Each new number asks for a keyframe in the recording."""
@@ -113,11 +146,13 @@ class Beat(NamedTuple):
     worker: str
     counts: dict[str, float]
     timings_ns: dict[str, list[int]]
-    gauges: dict[str, Any]
+    gauges: dict[str, Fields]
     printed: str
 
 
 class Episode(NamedTuple):
+    """The world's report of an episode that has ended."""
+
     world_ns: Nanos
     """When it ended, since the run began."""
     steps: int
@@ -137,71 +172,71 @@ class Failure(NamedTuple):
 
     worker: str
     cause: str
-    trace: str
+    traceback: str
     restart: bool
 
 
 class Checkpoint(NamedTuple):
+    """The learner's answer to `Orders.save`."""
+
     request: int
-    details: dict[str, Any]
+    details: Fields
     """Counters and the random state, as JSON values."""
     weights: Weights
     state: Arrays
     oldest_row: int
     first_row: int
     rows: Arrays
-    """The replay rows written since `Orders.saved_rows`."""
+    """The replay buffer's rows written since `Orders.saved_rows`."""
 
 
-class Tape(NamedTuple):
-    """A worker's next piece of the recording, packed."""
+class TraceBatch(NamedTuple):
+    """The next piece of a worker's trace, packed."""
 
     worker: str
     contents: bytes
 
 
-class Topic(NamedTuple):
-    name: str
-    newest_wins: bool
-    """Otherwise it is a bounded queue."""
-    limit_bytes: int
-    supervisory: bool = False
+@cache
+def nested_kinds(kind: Kind) -> dict[str, Kind]:
+    """The fields that hold a named tuple of their own, such as a transition's choice, with its class."""
+    nested = {}
+    for name, declared in kind.__annotations__.items():
+        for option in (declared, *get_args(declared)):
+            if isinstance(option, type) and issubclass(option, tuple):
+                nested[name] = option
+    return nested
 
 
-def _numbered(kind: Any, number: int) -> Any:
-    """Messages are routed, and replace each other, by type. So each stage's have a type of their own."""
-    name = f"{kind.__name__}{number}"
-    globals()[name] = type(name, (kind,), {"__slots__": (), "__annotations__": kind.__annotations__})
-    return globals()[name]  # a name in this module lets a plan that holds the type reach another process
+def to_fields(message: Message | None) -> Fields | None:
+    """The stored form of a message. None stays None."""
+    if message is None:
+        return None
+    kind: Kind = type(message)
+    fields = dict(zip(kind._fields, message, strict=True))
+    for name in nested_kinds(kind):
+        fields[name] = to_fields(fields[name])
+    return fields
 
 
-MOST_STAGES = 17
-ACTIVATIONS: dict[int, type[Activation]] = {n: _numbered(Activation, n) for n in range(1, MOST_STAGES + 1)}
-"""By the stage that sends them."""
-SHARES: dict[int, type[Publication]] = {n: _numbered(Publication, n) for n in range(MOST_STAGES + 1)}
-"""By the stage that the weights are for. 0 is a pipeline's actor."""
+def from_fields(kind: type[MessageT], stored: Mapping[str, Any]) -> MessageT:
+    """Undo `to_fields`. Missing fields take their defaults, and fields that the kind lacks are left out."""
+    fields = {name: value for name, value in stored.items() if name in kind.__annotations__}
+    for name, nested in nested_kinds(kind).items():
+        fields[name] = from_optional_fields(nested, fields.get(name))
+    return kind(**fields)
 
-MEGABYTE = 2**20
-FRAME_LIMIT_BYTES = 512 * MEGABYTE
-QUEUE_LENGTH = 4096
 
-_REPORTS = Topic("reports", False, 16 * MEGABYTE, supervisory=True)
-TOPICS: dict[type, Topic] = {  # in order of urgency
-    Command: Topic("commands", True, MEGABYTE),
-    State: Topic("states", True, 16 * MEGABYTE),
-    Observation: Topic("observations", True, 64 * MEGABYTE),
-    Orders: Topic("orders", True, MEGABYTE, supervisory=True),
-    Publication: Topic("weights", True, 256 * MEGABYTE),
-    WeightsWanted: Topic("wanted", True, 1024),
-    Transition: Topic("transitions", False, 64 * MEGABYTE),
-    Beat: _REPORTS,
-    Episode: _REPORTS,
-    Notice: _REPORTS,
-    Failure: _REPORTS,
-    **dict.fromkeys((Checkpoint, Tape), Topic("checkpoints", False, FRAME_LIMIT_BYTES, supervisory=True)),
-    **{kind: Topic(f"layer-{n}", True, 64 * MEGABYTE) for n, kind in ACTIVATIONS.items()},
-    **{kind: Topic(f"share-{n}", True, 256 * MEGABYTE) for n, kind in SHARES.items()},
-}
+def from_optional_fields(kind: type[MessageT], stored: Mapping[str, Any] | None) -> MessageT | None:
+    return None if stored is None else from_fields(kind, stored)
 
-Envelope = tuple[str, int, int, Nanos, Any]
-"""The sending worker, its incarnation, a rising sequence number, the time on its clock, and the message."""
+
+def __getattr__(name: str) -> Any:  # SHIM
+    from midstride.runtime import topics
+
+    if name in ("Topic", "Envelope", "MEGABYTE"):
+        return getattr(topics, name)
+    old = {"Tape": TraceBatch, "SHARES": {}, "ACTIVATIONS": {1: Activation}, "TOPICS": topics.TOPIC_OF}
+    if name in old:
+        return old[name]
+    raise AttributeError(name)

@@ -288,7 +288,7 @@ class Supervisor:
         if failure.restart:
             self._replace(failure.worker, f"stopped: {failure.cause}")
         else:
-            self._give_up(failure.worker, f"The {failure.worker} stopped: {failure.cause}", failure.trace)
+            self._give_up(failure.worker, f"The {failure.worker} stopped: {failure.cause}", failure.traceback)
 
     def _replace(self, worker: str, cause: str) -> None:
         life = self._lives[worker]

@@ -1,4 +1,4 @@
-"""The one scheduler, which runs a worker's handlers one at a time. It does no I/O: a driver feeds it."""
+"""The one scheduler, which runs a worker's handlers one at a time. It does no I/O: a clock's loop feeds it."""
 
 import io
 import traceback
@@ -6,30 +6,30 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from heapq import heappop, heappush
 from itertools import count
-from typing import Any
 
 from midstride.runtime.durations import NEVER, Nanos
 from midstride.runtime.errors import NeedsRestart, explain
-from midstride.runtime.experience import Transition
 from midstride.runtime.faults import FaultInjector
-from midstride.runtime.messages import TOPICS, Beat, Checkpoint, Envelope, Failure, Observation, Orders, Topic
+from midstride.runtime.messages import Beat, Failure, Message, Orders
 from midstride.runtime.node import DRIVER, Context, Handler, Handover, Node, Plan, Transmit
-from midstride.runtime.recording.trace import KEYFRAME_BITS, SHORTEST_NS, TAG_BITS, Tracer, is_source, node_names
+from midstride.runtime.recording.trace import OWN_TAG, Scheduling, Tracer, first_tag
+from midstride.runtime.routing import Inbox, Route, Router
+from midstride.runtime.topics import TOPICS, Envelope, Topic
 from midstride.runtime.transport.codec import Codec, Malformed
 
 _QUEUED_PER_ROUND = 32
 _MOST_PRINTED = 2**16
-_TRANSITIONS = TOPICS[Transition]
-_NEWEST_WINS = frozenset(kind for kind, topic in TOPICS.items() if topic.newest_wins)
+_TRANSITIONS = TOPICS["transitions"]
+
+_Call = tuple[Handler, object, Envelope | int]
+"""A handler, its argument, and its source: the message's envelope, or the tag that the call got when asked for."""
 
 
 class Worker:
-    """A round is: the newest message of each topic, some queued ones, the timers that are due, and one idle call.
+    """A round is: each sender's newest message of each topic, some queued ones, the timers due, and one idle call.
 
     The idle call waits while messages are queued, for up to a beat: storing experience comes before training on it.
-
-    Each handler's messages leave as it ends, and those for this worker are handled before anything else. For the
-    recording, each call has a source: the envelope of its message, or the tag that it got when it was asked for.
+    Each handler's messages leave as it ends, and those for this worker are handled before anything else.
     """
 
     def __init__(
@@ -40,86 +40,55 @@ class Worker:
         now: Callable[[], Nanos],
         spend: Callable[[Nanos], None],
         transmit: Transmit,
+        make_tracer: Callable[[Scheduling], Tracer] = lambda _: Tracer(),
     ) -> None:
         self.name = name
+        self.plan = plan
+        self.now = now
+        self.incarnation = roster[name]
+        self.sequence = 0
+        """The number of the last message sent."""
+        self.answered_ns = -NEVER
+        """When it last sent a command, or a layer's output."""
+        self.next_tags: dict[str, int] = {}
+        """By node, the tag of the next call that it asks for."""
         self.stopped = False
         self.counts: dict[str, float] = defaultdict(int)
-        self.codec = Codec()
+        self.timings_ns: dict[str, list[Nanos]] = defaultdict(list)
         self.printed = io.StringIO()
         """Stands in for standard output in a worker's own process. It leaves with the beats."""
-        self._plan, self._now, self._spend, self._transmit = plan, now, spend, transmit
-        self._roster = dict(roster)
-        self._incarnation = roster[name]
-        self._sequence = 0
-        self._heard: dict[tuple[str, type], int] = {}
-        self.timings_ns: dict[str, list[Nanos]] = defaultdict(list)
+        self.codec = Codec()
+        self.inbox = Inbox(name, roster, plan.queue_length, self.counts)
+        self.receive = self.inbox.receive
+        self._spend = spend
         self._nodes: dict[str, Node] = {}
-        self._outbox: list[Any] = []
-        self._local: deque[tuple[Handler, Any, Envelope | int]] = deque()
-        self._newest: dict[type, Envelope] = {}
-        self._queued: deque[Envelope] = deque()
+        self._router = Router(name, plan)
+        self._router.subscribe("orders", {Orders: self._obey})  # the driver's worker obeys its own, for the roster
+        self._outbox: list[tuple[Route | None, Message]] = []
+        """What the running handler has sent. With no route, it is a call from `soon`."""
+        self._local: deque[_Call] = deque()
         self._timers: list[tuple[Nanos, int, Handler, int]] = []
         self._timer_order = count()
         self._idle: deque[tuple[Handler, None, int]] = deque()
         self._idle_by_ns = NEVER
-        self._names = node_names(plan)
-        self._tags = [index << TAG_BITS for index in range(len(self._names))]
-        self._tracer = Tracer(name, self._incarnation, plan, now) if plan.tracing and name != DRIVER else None
-        self._calls = self._tracer.calls if self._tracer else None
-        self._sent = self._tracer.sent if self._tracer else None
-        self._times = self._tracer.times if self._tracer else []
-        self._advance = self._tracer.advance if self._tracer and self._tracer.due_ns < NEVER else None
-        self._stopping = False
-        self._handlers: dict[type, list[Handler]] = {kind: [] for kind in TOPICS}
-        self._handlers[Orders].append(self._obey)  # the driver's worker obeys its own, for the roster
-        self._routes = {
-            kind: (self._handlers[kind], [worker for worker in plan.receivers(kind) if worker != name], topic)
-            for kind, topic in TOPICS.items()
-        }
-        self._awaits_commands = bool(self._routes[Observation][1]) and Observation in plan.outputs(name)
-        self._injector = FaultInjector(self._context("faults"), transmit)
+        self._awaits_commands = any(topic.name == "observations" for _, topic in plan.outlets(name))
+        self._own = self._context("faults")
+        self._injector = FaultInjector(self._own, transmit, self.inbox)
+        self._tracer = make_tracer(self)
 
     def start(self, handover: Handover) -> None:
         """Make the nodes. This may take long; the first beat says that it is done."""
         try:
-            contexts = {name: self._context(name) for name in self._plan.on(self.name)}
-            for name, placed in self._plan.on(self.name).items():
-                node = self._nodes[name] = placed.make(contexts[name], handover)
-                for kind in placed.inputs:
-                    self._handlers[kind].append(node.handlers[kind])
-            if self._tracer:
-                restored = handover.saved is not None
-                self._tracer.begin(self._nodes, contexts, restored, self._outbox)
-                if restored and not self._incarnation:  # the checkpoint will not last
-                    self._take_keyframe(0)
+            for name, spec in self.plan.on(self.name).items():
+                context = self._tracer.adapt(name, self._context(name))
+                self._nodes[name] = spec.make(context, handover)
+                for topic in spec.inputs:
+                    self._router.subscribe(topic, self._nodes[name].handlers)
+            self._tracer.on_start(self._nodes, restored=handover.saved is not None)
             if self.name != DRIVER:
                 self._run(self._keep_beating, None)
         except Exception as error:
             self._fail(error)
-
-    def receive(self, envelope: Envelope) -> None:
-        sender, incarnation, sequence, _, message = envelope
-        kind = type(message)
-        if self._injector.cut_off:
-            return
-        if self._roster.get(sender) != incarnation or sequence <= self._heard.get((sender, kind), 0):
-            self.counts["messages_fenced"] += 1
-            return
-        self._heard[sender, kind] = sequence
-        if kind is Orders and message.roster.get(self.name, -1) < self._incarnation:
-            return  # queued for the worker that this one replaces
-        if kind in _NEWEST_WINS:
-            self._newest[kind] = envelope
-            return
-        if len(self._queued) >= self._plan.queue_length and self.name != DRIVER:
-            # Dropping only the oldest would leave no two neighbours, and so no traces.
-            self.counts["queue_overflows"] += 1
-            self._queued.clear()
-        self._queued.append(envelope)
-
-    def has_room(self, messages: int) -> bool:
-        """Whether the queue can take this many more without overflowing."""
-        return len(self._queued) + messages <= self._plan.queue_length
 
     def receive_frame(self, frame: bytes, topic: Topic) -> None:
         try:
@@ -129,34 +98,32 @@ class Worker:
 
     def work(self) -> Nanos:
         """Run one round, and return when the next is due if nothing arrives."""
-        run, handlers, queued, timers = self._run, self._handlers, self._queued, self._timers
-        newest = self._newest
-        cycle_over = bool(newest or queued)
+        run, handlers, timers = self._run, self._router.handlers, self._timers
+        newest, queued = self.inbox.newest, self.inbox.queued
+        cycle_over = False
         try:
             if newest:
-                for kind, envelope in newest.items():
-                    for handler in handlers[kind]:
-                        run(handler, envelope[4], envelope)
+                cycle_over = True
+                for topic, envelope in newest.items():
+                    for handler in handlers[topic][type(envelope[5])]:
+                        run(handler, envelope[5], envelope)
                 newest.clear()
             if queued:
-                # The supervisor reads all reports before its timers judge a worker, and perhaps replace it.
-                for _ in range(len(queued) if self.name == DRIVER else min(len(queued), _QUEUED_PER_ROUND)):
-                    envelope = queued.popleft()
-                    for handler in handlers[type(envelope[4])]:
-                        run(handler, envelope[4], envelope)
-            now = self._now()
+                cycle_over = True
+                self._handle_queued()
+            now = self.now()
             while timers and timers[0][0] <= now:
                 due, _, handler, tag = heappop(timers)
                 run(handler, due, tag)
                 cycle_over = not self._awaits_commands
             if self._idle:
                 if queued and now < self._idle_by_ns:
-                    self._idle_by_ns = min(self._idle_by_ns, now + self._plan.beat_ns)
+                    self._idle_by_ns = min(self._idle_by_ns, now + self.plan.beat_ns)
                 else:
                     self._idle_by_ns = NEVER
                     run(*self._idle.popleft())
-            if self._advance and cycle_over and (tape := self._advance()):
-                run(self._send_tapes, [tape])
+            if cycle_over and self._tracer.works_between_cycles and self._tracer.between_cycles():
+                run(_do_nothing, None)  # which sends what the tracer has left in the outbox
         except Exception as error:
             self._fail(error)
             return NEVER
@@ -166,151 +133,135 @@ class Worker:
 
     def close(self) -> None:
         self.stopped = True
-        while self._nodes:  # in the plan's order, which begins with the world
-            self._nodes.pop(next(iter(self._nodes))).close()
+        for name in list(self._nodes):  # in the plan's order, which begins with the world
+            self._nodes.pop(name).close()
 
-    def _run(self, handler: Handler, argument: Any, source: Envelope | int = 0) -> None:
-        outbox, local, now = self._outbox, self._local, self._now
+    def own_context(self) -> Context:
+        """For calls and reports that belong to the worker, and to none of its nodes."""
+        return self._own
+
+    def pending_calls(self) -> list[tuple[int, Handler, Nanos | None]]:
+        """The tag and handler of each call that was asked for and not yet made, and a timer's time."""
+        pending: list[tuple[int, Handler, Nanos | None]] = [(tag, call, due) for due, _, call, tag in self._timers]
+        deferred = [*self._idle, *(call for route, call in self._outbox if route is None)]
+        return pending + [(tag, handler, None) for handler, _, tag in deferred if isinstance(tag, int)]
+
+    def unsent(self) -> list[Message]:
+        return [message for route, message in self._outbox if route is not None]
+
+    def _handle_queued(self) -> None:
+        queued, handlers = self.inbox.queued, self._router.handlers
+        # The supervisor reads all reports before its timers judge a worker, and perhaps replace it.
+        for _ in range(len(queued) if self.name == DRIVER else min(len(queued), _QUEUED_PER_ROUND)):
+            envelope = queued.popleft()
+            for handler in handlers[envelope[4].name][type(envelope[5])]:
+                self._run(handler, envelope[5], envelope)
+
+    def _run(self, handler: Handler, argument: object, source: Envelope | int = OWN_TAG) -> None:
+        """Make one call, send its messages, and go on with the calls that those cause within this worker."""
+        outbox, local, now, tracer = self._outbox, self._local, self.now, self._tracer
         while True:
-            if (calls := self._calls) is None:
+            calls = tracer.calls
+            if calls is None:
                 handler(argument)
             else:
                 began_ns = now()
                 handler(argument)
-                calls += handler, source, began_ns, now(), len(self._times)
+                calls += handler, source, began_ns, now(), len(tracer.times)
             if outbox:
-                for message in outbox:
-                    if type(message) is tuple:  # a deferred call, in order with the messages sent before it
+                for route, message in outbox:
+                    if route is None:
                         local.append(message)
                         continue
-                    handlers, workers, topic = self._routes[type(message)]
-                    self._sequence += 1
-                    envelope = (self.name, self._incarnation, self._sequence, now(), message)
+                    topic, handlers, workers, is_answer = route
+                    self.sequence += 1
+                    envelope = (self.name, self.incarnation, self.sequence, now(), topic, message)
                     if workers:
                         self._injector.transmit(workers, topic, envelope)
                     for handler in handlers:
                         local.append((handler, message, envelope))
-                    if topic is _TRANSITIONS:
+                    if is_answer:
+                        self.answered_ns = envelope[3]
+                    elif topic is _TRANSITIONS:
                         self.counts["transitions_sent"] += 1
-                    if self._sent is not None:
-                        self._sent.append(envelope)
+                    if tracer.sent is not None:
+                        tracer.sent.append(envelope)
                 outbox.clear()
             if not local:
                 return
             handler, argument, source = local.popleft()
 
     def _context(self, node: str) -> Context:
-        placed = self._plan.nodes.get(node)
-        index = self._names.index(node) if node in self._names else 0
-        tags, timers, order, outbox, idle = self._tags, self._timers, self._timer_order, self._outbox, self._idle
+        by_kind, by_topic = self._router.routes_from(node)
+        timers, order, outbox, idle = self._timers, self._timer_order, self._outbox, self._idle
+        tags = self.next_tags
+        tags[node] = first_tag(self.plan, node)
 
         def at(due: Nanos, handler: Handler) -> None:
-            heappush(timers, (due, next(order), handler, tags[index]))
-            tags[index] += 1
+            heappush(timers, (due, next(order), handler, tags[node]))
+            tags[node] += 1
 
         def soon(handler: Handler) -> None:
-            outbox.append((handler, None, tags[index]))
-            tags[index] += 1
+            outbox.append((None, (handler, None, tags[node])))
+            tags[node] += 1
 
         def when_idle(handler: Handler) -> None:
-            idle.append((handler, None, tags[index]))
-            tags[index] += 1
+            idle.append((handler, None, tags[node]))
+            tags[node] += 1
 
         return Context(
-            now=self._tracer.telling() if self._tracer and placed and not is_source(self._plan, node) else self._now,
-            rng=self._plan.rng(node, self._incarnation),
-            incarnation=self._incarnation,
-            send=self._send_after_tape if self._tracer and placed and placed.restores else outbox.append,
+            now=self.now,
+            rng=self.plan.rng(node, self.incarnation),
+            incarnation=self.incarnation,
+            send=lambda message: outbox.append((by_kind[type(message)], message)),
+            send_on=lambda topic, message: outbox.append((by_topic[topic], message)),
             at=at,
             soon=soon,
             idle=when_idle,
             spend=self._spend,
-            beat=lambda: self._soon(self._beat),
+            beat=lambda: self._own.soon(self._beat),
             counts=self.counts,
             timings_ns=self.timings_ns,
         )
 
-    def _at(self, due: Nanos, handler: Handler) -> None:
-        heappush(self._timers, (due, next(self._timer_order), handler, 0))
-
-    def _soon(self, handler: Handler, argument: Any = None) -> None:
-        self._outbox.append((handler, argument, 0))
-
-    def _keep_taping(self, _: Nanos) -> None:
-        """From the order to stop, so that nothing is left unsent at the order to leave."""
-        self._send_tape(None)
-        self._at(self._now() + SHORTEST_NS, self._keep_taping)
-
-    def _send_tape(self, checkpoint: Checkpoint | None) -> None:
-        assert self._tracer
-        self._send_tapes([*self._tracer.pack([checkpoint] if checkpoint else []), checkpoint])
-
-    def _send_tapes(self, messages: list[Any]) -> None:
-        assert self._tracer
-        self._outbox += filter(None, messages)
-        if not self._tracer.replayable:
-            self._calls = None
-            self._sent = self._sent if self._tracer.has_steps else None
-
-    def _send_after_tape(self, message: Any) -> None:
-        """The run may end as soon as a checkpoint arrives, so the calls that led to it go first."""
-        if type(message) is Checkpoint:
-            self._soon(self._send_tape, message)
-        else:
-            self._outbox.append(message)
-
-    def _take_keyframe(self, number: int) -> None:
-        assert self._tracer
-        pending: list[tuple[int, Handler, Any]] = [(tag, handler, due) for due, _, handler, tag in self._timers]
-        deferred = [*self._idle, *(entry for entry in self._outbox if type(entry) is tuple)]
-        pending += [(tag, handler, None) for handler, _, tag in deferred]
-        self._tracer.take_keyframe(number, pending, dict(zip(self._names, self._tags, strict=True)))
-        self._sequence = max(self._sequence, number << KEYFRAME_BITS)
-
     def _obey(self, orders: Orders) -> None:
         self.stopped = orders.leave
-        if orders.roster != self._roster:
-            changed = {worker for worker, number in orders.roster.items() if self._roster[worker] != number}
-            self._heard = {key: sequence for key, sequence in self._heard.items() if key[0] not in changed}
-            self._roster = dict(orders.roster)
+        self.inbox.set_roster(orders.roster)
         for number, worker, incarnation, kind, duration_ns, amount in orders.faults:
-            if worker == self.name and incarnation == self._incarnation:
+            if worker == self.name and incarnation == self.incarnation:
                 self._injector.begin(number, kind, duration_ns, amount)
-        if (tracer := self._tracer) and orders.keyframe > tracer.keyframe and tracer.replayable:
-            self._soon(self._send_tape)
-            self._soon(self._take_keyframe, orders.keyframe)
-            self._soon(self._send_tape)
+        self._tracer.on_orders(orders)
         if orders.stop and not orders.leave and self.name != DRIVER:
-            self._soon(self._beat)  # the run will end before the next is due, and its counts would be lost
-        if tracer and orders.stop and not self._stopping:
-            self._stopping = True
-            self._at(self._now(), self._keep_taping)
+            self._own.soon(self._beat)  # the run will end before the next is due, and its counts would be lost
 
     def _keep_beating(self, _: object) -> None:
-        self._at(self._now() + self._plan.beat_ns, self._keep_beating)
+        self._own.at(self.now() + self.plan.beat_ns, self._keep_beating)
         self._beat(None)
-        if self._tracer and not self._now() - self._plan.beat_ns < self._tracer.due_ns < NEVER:
-            self._soon(self._send_tape)
+        self._tracer.on_beat()
 
     def _beat(self, _: object) -> None:
         gauges = {name: node.gauges() for name, node in self._nodes.items()}
         printed = self.printed.getvalue()[-_MOST_PRINTED:]
-        self.printed.truncate(self.printed.seek(0))
-        self._outbox.append(Beat(self.name, dict(self.counts), dict(self.timings_ns), gauges, printed))
+        self.printed.seek(0)
+        self.printed.truncate()
+        self._own.send(Beat(self.name, dict(self.counts), dict(self.timings_ns), gauges, printed))
         self.counts.clear()
         self.timings_ns.clear()
 
     def _fail(self, error: Exception) -> None:
         if self.name == DRIVER:
             raise error
-        trace = "".join(traceback.format_exception(error))
-        failure = Failure(self.name, explain(error), trace, isinstance(error, NeedsRestart))
+        details = "".join(traceback.format_exception(error))
+        failure = Failure(self.name, explain(error), details, isinstance(error, NeedsRestart))
         self._outbox.clear()
         self._local.clear()
         try:
             self.close()
         finally:
             self._run(self._beat, None)
-            if self._tracer:
-                self._run(self._send_tape, None)
-            self._run(self._outbox.append, failure)
+            self._run(self._tracer.flush, None)
+            self._run(self._own.send, failure)
+
+
+def _do_nothing(_: object) -> None:
+    pass

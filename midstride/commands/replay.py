@@ -1,11 +1,11 @@
 """`replay`: compute a run again from its recording, with no device, and compare."""
 
-import json
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,21 @@ from midstride.devices.spec import SpecDevice
 from midstride.running.plan import PlanBuilder
 from midstride.running.prepare import Setup, set_up
 from midstride.running.saved_runs.reopening import with_stored_code
-from midstride.runtime.durations import NEVER, SECOND, nanos
-from midstride.runtime.errors import BadInput
-from midstride.runtime.recording.mcap_files import END, RUN, TAPES, Records
-from midstride.runtime.recording.packing import unpack
-from midstride.runtime.recording.replayer import Difference, Findings, Replayer
-from midstride.runtime.recording.trace import KINDS
+from midstride.runtime.durations import NEVER, SECOND, Nanos, nanos
+from midstride.runtime.json_types import Parsed
+from midstride.runtime.recording.mcap_files import END, FORMAT, RUN, TRACES, Records
+from midstride.runtime.recording.reading.records import decoded
+from midstride.runtime.recording.replay.findings import Difference, Findings
+from midstride.runtime.recording.replayer import Replayer
+from midstride.runtime.recording.trace_format import Batch, Names
 from midstride.runtime.storage.files import Folder
-from midstride.runtime.storage.store import read_summary
+from midstride.runtime.storage.run_folder import read_summary
 
 
 @dataclass(frozen=True)
 class Replay:
+    """What `replay` found."""
+
     ok: bool
     """No difference and no damage was found, and something was verified."""
     complete: bool
@@ -45,7 +48,7 @@ class Replay:
     limits: list[str]
     """Why no more could be verified."""
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         return asdict(self)
 
     def __str__(self) -> str:
@@ -70,7 +73,7 @@ def replay(folder: Folder) -> Replay:
     path = Path(folder).expanduser()
     records, summary = recorded(path), read_summary(path)
     records.paths = [file.absolute() for file in records.paths]  # the stored code may need another working folder
-    findings, gaps, notices = Findings(), list[str](), set[str]()
+    notices: set[str] = set()
 
     def notice_once(text: str) -> None:
         if text not in notices:
@@ -79,23 +82,32 @@ def replay(folder: Folder) -> Replay:
 
     with ExitStack() as stack:
 
-        def set_up_stretch(run: dict[str, Any], world_ns: int) -> Setup:
+        def set_up_stretch(run: Parsed, world_ns: Nanos) -> Setup:
             stack.close()
             drafted = with_stored_code(path, draft(tomllib.loads(run["experiment"])), notice_once, world_ns / SECOND)
             return stack.enter_context(set_up(drafted, SpecDevice(run["device"])))
 
-        difference = _play(records, set_up_stretch, findings, gaps)
-    gaps += [f"{name} is damaged." for name in records.damaged]
+        playback = _Playback(records, set_up_stretch)
+        difference = playback.play()
+    return _verdict(playback.findings, difference, playback.gaps, records.damaged, dict(summary))
+
+
+def _verdict(
+    findings: Findings, difference: str | None, gaps: list[str], damaged: list[str], summary: Parsed
+) -> Replay:
+    gaps = gaps + [f"{name} is damaged." for name in damaged]
     if summary.get("counts", {}).get("records_lost"):
         gaps.append("Parts of the recording were lost, as the disk did not take them or they were too large.")
-    wanted, whole = summary.get("weights_sha256"), findings.commands == findings.recorded
-    weights_match: bool | None = True if wanted in findings.weights and not difference else None
-    if whole and wanted and not (weights_match or difference or gaps) and summary["status"] != "failed":
-        weights_match, difference = False, f"No checkpoint of the replay has the weights in summary.json, {wanted}."
-    complete = bool(whole and weights_match and not gaps)
-    limits = list(dict.fromkeys(gaps + findings.no_keyframes)) or ["The recording ends before the run did."]
+    wanted = summary.get("weights_sha256")
+    weights_match = True if wanted in findings.weights and not difference else None
+    whole = findings.commands == findings.recorded and not (gaps or findings.limits or difference)
+    if whole and wanted and not weights_match and summary["status"] != "failed":
+        weights_match = False
+        difference = f"No checkpoint of the replay has the weights in summary.json, {wanted}."
+    complete = whole and bool(weights_match)
+    limits = list(dict.fromkeys(gaps + findings.limits)) or ["The recording ends before the run did."]
     return Replay(
-        ok=not (difference or records.damaged) and findings.commands > 0,
+        ok=not (difference or damaged) and findings.commands > 0,
         complete=complete,
         commands=findings.commands,
         recorded_commands=findings.recorded,
@@ -107,58 +119,88 @@ def replay(folder: Folder) -> Replay:
     )
 
 
-def _play(
-    records: Records, set_up_stretch: Callable[[dict[str, Any], int], Setup], findings: Findings, gaps: list[str]
-) -> str | None:
-    """The first difference, if any. What keeps parts from being verified is added to `gaps`."""
-    stream, replayer, stretch, clock, poisoned_ns, ended = iter(records), None, None, None, NEVER, True
-    if records.paths[0].stem != "000001":
-        gaps.append("The disk bound has trimmed the recording, so the replay starts from a keyframe.")
-    try:
-        for topic, world_ns, data in stream:
-            if topic == RUN and (run := json.loads(data))["stretch"] != stretch:
-                if replayer:
-                    replayer.finish()
-                gaps += ["The run was killed, and then resumed."] * (not ended)
-                replayer, poisoned_ns = _replayer(run, set_up_stretch(run, world_ns), findings)
-                stretch, clock, ended = run["stretch"], None, False
-            elif topic == "/clock":
-                clock = data
-            elif topic == END:
-                ended = True
-            elif topic == TAPES and replayer:
-                tape = unpack(data)
-                gaps += [gap for gap in _gaps(tape) if gap not in gaps]
-                replayer.add(tape, world_ns)
-        if replayer:
-            replayer.finish()
-        gaps += ["The run was killed, or is still going."] * (not ended and not records.damaged)
-    except Difference as found:
-        clock = clock or next((data for topic, _, data in stream if topic == "/clock"), None)
-        at_ns, about = found.world_ns, "about "
-        if clock and found.tick_ns is not None:
-            at_ns, about = found.tick_ns - json.loads(clock)["origin_ns"], ""
-        if at_ns + SECOND < poisoned_ns:
-            return f"At {about}{at_ns / SECOND:.3f} s of world time, {found}."
-        gaps.append("An injected `nan` fault changed messages on their way, which is not recorded.")
-    return None
+class _Playback:
+    """Feeds a recording to one Replayer for each stretch: the run itself, and each resumption."""
 
+    def __init__(self, records: Records, set_up_stretch: Callable[[Parsed, Nanos], Setup]) -> None:
+        self.findings = Findings()
+        self.gaps: list[str] = []
+        """What the recording lacks."""
+        self._records = records
+        self._set_up_stretch = set_up_stretch
+        self._run: Parsed = {}
+        self._replayer: Replayer | None = None
+        self._clock: Parsed | None = None
+        self._poisoned_ns = NEVER
+        """The world time from which an injected fault may have put NaN into messages."""
+        self._ended = True
 
-def _replayer(run: dict[str, Any], setup: Setup, findings: Findings) -> tuple[Replayer, int]:
-    """With the world time from which messages may have been poisoned on purpose."""
-    if run["kinds"] != [kind.__name__ for kind in KINDS]:
-        raise BadInput(
-            f"This run was made by midstride {run['midstride']}, whose messages differ. Replay it with that."
-        )
-    experiment = setup.experiment
-    plan = replace(PlanBuilder(setup).plan(0), seed=tuple(map(int, run["seed"])))
-    poisoned_ns = min((nanos(fault.at) for fault in experiment.faults if fault.kind == "nan"), default=NEVER)
-    return Replayer(plan, experiment.run.clock == "wall", findings), poisoned_ns
+    def play(self) -> str | None:
+        """Gives the first difference, if there is any."""
+        if self._records.paths[0].stem != "000001":
+            self.gaps.append("The disk bound has trimmed the recording, so the replay starts from a keyframe.")
+        stream = decoded(self._records)
+        try:
+            for topic, world_ns, value in stream:
+                if topic == RUN and value["stretch"] != self._run.get("stretch"):
+                    self._begin_stretch(value, world_ns)
+                elif topic == "/clock":
+                    self._clock = value
+                elif topic == END:
+                    self._ended = True
+                elif topic == TRACES and self._replayer:
+                    self._note_gap(value)
+                    self._replayer.add(value, world_ns)
+            if self._replayer:
+                self._replayer.finish()
+        except Difference as difference:
+            return self._describe(difference, stream)
+        if not self._ended and not self._records.damaged:
+            self.gaps.append("The run was killed, or is still going.")
+        return None
 
+    def _begin_stretch(self, run: Parsed, world_ns: Nanos) -> None:
+        if self._replayer:
+            self._replayer.finish()
+        if not self._ended:
+            self.gaps.append("The run was killed, and then resumed.")
+        setup = self._set_up_stretch(run, world_ns)
+        plan = replace(PlanBuilder(setup).plan(0), seed=tuple(map(int, run["seed"])))
+        faults = setup.experiment.faults
+        self._poisoned_ns = min((nanos(fault.at) for fault in faults if fault.kind == "nan"), default=NEVER)
+        self._replayer = Replayer(plan, Names.stored_in(run), setup.experiment.run.clock == "wall", self.findings)
+        self._run = run
+        self._clock = None
+        self._ended = False
 
-def _gaps(tape: dict[str, Any]) -> list[str]:
-    if tape["incarnation"] and not tape["batch"]:
-        return [f"The {tape['worker']} was replaced, and what it did just before was lost with it."]
-    if tape.get("steps_only"):
-        return ["On the virtual clock, only a run's start is recorded call by call. For all of it, set run.replayable."]
-    return []
+    def _note_gap(self, batch: Batch) -> None:
+        if batch["incarnation"] and not batch["batch"]:
+            gap = f"The {batch['worker']} was replaced, and what it did just before was lost with it."
+        elif batch.get("steps_only"):
+            gap = (
+                "On the virtual clock, only a run's start is recorded call by call. For all of it, set run.replayable."
+            )
+        else:
+            return
+        if gap not in self.gaps:
+            self.gaps.append(gap)
+
+    def _describe(self, difference: Difference, rest: Iterator[tuple[str, Nanos, Any]]) -> str | None:
+        clock = self._clock or next((value for topic, _, value in rest if topic == "/clock"), None)
+        if clock and difference.tick_ns is not None:
+            at_ns = difference.tick_ns - clock["origin_ns"]
+            text = f"At {at_ns / SECOND:.3f} s of world time, {difference}."
+        else:
+            at_ns = difference.world_ns
+            text = f"At about {at_ns / SECOND:.3f} s of world time, {difference}."
+        if at_ns + SECOND >= self._poisoned_ns:
+            self.gaps.append("An injected `nan` fault changed messages on their way, which is not recorded.")
+            return None
+        if self._run["format"] < FORMAT or self._run["midstride"] != version("midstride"):
+            text += f" Midstride {self._run['midstride']} made this run. If its agent has changed, replay it with that."
+        if self.findings.from_keyframe:
+            text += (
+                " The replay began at a keyframe, which holds only what the policy's `save` and the learner's `save`"
+                " and `save_transient` gave."
+            )
+        return text

@@ -71,7 +71,7 @@ class TrainedPolicy:
             self._applied = self._safe = setup.safe_action
             plan = PlanBuilder(setup, evaluating=weights).plan(0)
             # This object takes the world node's place: it sends observations, and receives commands.
-            outside = NodeSpec(DRIVER, (Command,), (Observation,), self._attach, NEVER)
+            outside = NodeSpec(DRIVER, ("commands",), ("observations",), self._attach, NEVER)
             self._worker = start_in_process(plan, {**plan.nodes, "world": outside}, lambda: self._now_ns, self._spend)
         sys.path += map(str, drafted.import_roots)  # for modules that the code imports only when it is called
 

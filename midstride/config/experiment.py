@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import tomli_w
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -31,6 +31,7 @@ PLACEMENTS = {
     "inline": {"perception": "world", "actor": "world"},
 }
 TAIL_SHARES = (0.75, 0.9, 0.99, 0.999, 1.0)
+_MEGABYTES_PER_UNIT = {"m": 1, "g": 10**3, "t": 10**6}
 Count = Annotated[int, Field(ge=1, le=10**15)]
 
 
@@ -41,7 +42,7 @@ def _node(name: str) -> str:
     return name
 
 
-def _placement(given: Any) -> Any:
+def _placement(given: object) -> object:
     if isinstance(given, dict):
         for worker in given.values():
             plain = isinstance(worker, str) and worker.isascii() and worker.replace("-", "").replace("_", "").isalnum()
@@ -50,18 +51,20 @@ def _placement(given: Any) -> Any:
                     f"{worker!r} cannot name a worker. Use up to 24 letters, digits or dashes, not 'driver'."
                 )
         return respelled(given, lambda node: _node(word(node)))
-    if (name := word(str(given))) not in PLACEMENTS:
+    name = word(str(given))
+    if name not in PLACEMENTS:
         raise ValueError(f"{given!r} is no placement. Use {', '.join(PLACEMENTS)}, or a table of node = worker.")
     return name
 
 
-def _megabytes(given: Any) -> str:
+def _megabytes(given: object) -> str:
     """A size such as "500MB" or "2 GB", in whole megabytes. Off is "0MB"."""
     spelled = str(given).strip().lower()
     if spelled in ("0", "off", "false"):
         return "0MB"
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([mgt])b", spelled)
-    if not match or 0 < (megabytes := float(match[1]) * 1000 ** "mgt".index(match[2])) < 1:
+    megabytes = float(match[1]) * _MEGABYTES_PER_UNIT[match[2]] if match else 0.0
+    if not match or 0 < megabytes < 1:
         raise ValueError(f'{given!r} is no size. Give at least "1MB", such as "500MB" or "2GB", or "off".')
     return f"{megabytes:.0f}MB"
 
@@ -73,7 +76,11 @@ def _divisible(amount: float) -> float:
 
 
 class PerceptionSettings(Table):
+    """`[perception]`: how observations become states."""
+
     function: Code | None = None
+    flatten: bool = True
+    """False gives an agent of the user's its states as dicts of typed arrays."""
     normalise: bool = True
     history: int = Field(default=1, ge=1, le=1000)
     actions: int | None = Field(default=None, ge=0, le=1000)
@@ -83,6 +90,8 @@ class PerceptionSettings(Table):
     tiles: int = Field(default=10, ge=2, le=1000)
     low: list[float] | None = None
     high: list[float] | None = None
+    extend_tiles: bool = True
+    """Whether tiles go on outside `low` and `high`. If not, readings are clamped, as in stored runs without this key."""
 
 
 class HostSettings(Table):
@@ -93,6 +102,8 @@ class HostSettings(Table):
 
 
 class RunSettings(Table):
+    """`[run]`: the clock, the placement of nodes on workers, the run's length, and what is stored."""
+
     clock: Annotated[Literal["wall", "virtual"], Word] = "wall"
     placement: Annotated[str | dict[str, str], BeforeValidator(_placement)] = "separate"
     hosts: dict[str, HostSettings] | None = None
@@ -128,6 +139,8 @@ class VirtualSettings(Table):
 
 
 class FaultSettings(Table):
+    """One of `[[faults]]`: a fault to inject."""
+
     kind: Annotated[FaultKind, Word]
     node: Annotated[str, AfterValidator(_node), Word] | None = None
     at: Duration
@@ -163,7 +176,7 @@ class Experiment:
     faults: tuple[FaultSettings, ...] = ()
 
     def toml(self) -> str:
-        tables: dict[str, Any] = {"format": FORMAT}
+        tables: dict[str, object] = {"format": FORMAT}
         for name in ("world", "agent", "perception", "run", "virtual"):
             tables[name] = getattr(self, name).model_dump(mode="json", exclude_none=True)
         if self.faults:

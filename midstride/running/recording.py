@@ -9,35 +9,43 @@ from midstride.reports.tensorboard import TensorBoardLog, remove_oldest
 from midstride.running.prepare import Setup
 from midstride.runtime.durations import NEVER, nanos
 from midstride.runtime.errors import explain
+from midstride.runtime.messages import Message, Orders
 from midstride.runtime.node import Context, Plan, Tracing
 from midstride.runtime.recording.mcap_files import SHARE
 from midstride.runtime.recording.recorder import Recorder
-from midstride.runtime.storage.store import EXPERIMENT, REPORT, Store
+from midstride.runtime.storage.run_folder import EXPERIMENT, REPORT
+from midstride.runtime.storage.store import Store
 
 VIRTUAL_PERIODS = 2000
 """On the virtual clock, calls are recorded for this long: enough for the report, at little cost in speed."""
-_BATCH_BYTES, _BEHIND_BYTES = 2**14, 2**22
+_BATCH_BYTES = 2**14
+_BEHIND_BYTES = 2**22
 _LARGEST_KEYFRAME_BYTES = 250_000_000
 _BOARD_BYTES = 500_000  # the scalars may take this much after the recording has no room left
 
 
+def _tracing(setup: Setup, plan: Plan, bound_bytes: int) -> Tracing:
+    run, period_ns = setup.experiment.run, nanos(setup.problem.period_s)
+    keyframe_bytes = min(bound_bytes // SHARE, _LARGEST_KEYFRAME_BYTES)
+    if run.clock == "wall":
+        return Tracing(period_ns, _BATCH_BYTES, keyframe_bytes, NEVER)
+    # Batches that leave with the beats keep the virtual clock's order of events as it is without a recording.
+    bytes_per_beat = 8 * flatdim(setup.observation_space) * plan.beat_ns // period_ns
+    batch_bytes = None if bytes_per_beat < keyframe_bytes else _BATCH_BYTES
+    return Tracing(period_ns, batch_bytes, keyframe_bytes, NEVER if run.replayable else VIRTUAL_PERIODS * period_ns)
+
+
 class RecordingWriter:
+    """Owns the recorder and the TensorBoard log. Run its `plan`, which has tracing added."""
+
     def __init__(self, store: Store, folder: Path, setup: Setup, plan: Plan) -> None:
-        run, period_ns = setup.experiment.run, nanos(setup.problem.period_s)
-        bound_bytes, wall = int(run.recording.removesuffix("MB")) * 10**6, run.clock == "wall"
-        limit_bytes = min(bound_bytes // SHARE, _LARGEST_KEYFRAME_BYTES)
-        # With no timers of its own, recording leaves the virtual clock's order of events as it is.
-        with_beats = not wall and 8 * flatdim(setup.observation_space) * plan.beat_ns // period_ns < limit_bytes
-        tracing = Tracing(
-            period_ns,
-            None if with_beats else _BATCH_BYTES,
-            limit_bytes,
-            NEVER if wall or run.replayable else VIRTUAL_PERIODS * period_ns,
-        )
-        self.plan = replace(plan, tracing=tracing if bound_bytes else None)
+        run = setup.experiment.run
+        bound_bytes = int(run.recording.removesuffix("MB")) * 10**6
+        self.plan = replace(plan, tracing=_tracing(setup, plan, bound_bytes) if bound_bytes else None)
         about = {"experiment": (folder / EXPERIMENT).read_text("utf-8"), "device": setup.device_spec}
-        self.recorder = Recorder(folder, plan, period_ns, bound_bytes, store, about)
-        self._store, self._notices = store, 0
+        self.recorder = Recorder(folder, plan, nanos(setup.problem.period_s), bound_bytes, store, about)
+        self._store = store
+        self._notices = 0
         self._board = TensorBoardLog(folder) if run.tensorboard else None
         if self._board:
             self.recorder.sinks.append(self._board.add)
@@ -47,7 +55,12 @@ class RecordingWriter:
 
     def ordering(self, context: Context) -> Context:
         """The supervisor's context, with the recorder's wish for keyframes added to its orders."""
-        return replace(context, send=lambda orders: context.send(orders._replace(keyframe=self.recorder.keyframe)))
+
+        def send(orders: Message) -> None:
+            assert isinstance(orders, Orders)
+            context.send(orders._replace(keyframe=self.recorder.keyframe))
+
+        return replace(context, send=send)
 
     @property
     def behind(self) -> bool:
@@ -56,10 +69,7 @@ class RecordingWriter:
 
     def write(self, last: bool) -> None:
         """It never raises: checkpoints are written next, and matter more."""
-        with (metrics := self._store.metrics).lock:
-            news, self._notices = metrics.counts["notices"] - self._notices, metrics.counts["notices"]
-            for text in list(metrics.notices)[-news:] if news else ():
-                self.recorder.note(text)
+        self._pass_on_notices()
         try:
             self.recorder.write(last, self._store.notice)
             if self._board and self._store.room_bytes() > -_BOARD_BYTES:
@@ -68,10 +78,20 @@ class RecordingWriter:
                 self._store.notice_once("The disk is nearly full, so TensorBoard's scalars are not being written.")
         except Exception as error:
             if not self._troubled:
-                self._store.notice(f"Cannot write the recording: {getattr(error, 'strerror', None) or explain(error)}.")
+                cause = error.strerror if isinstance(error, OSError) and error.strerror else explain(error)
+                self._store.notice(f"Cannot write the recording: {cause}.")
             self._troubled = True
         else:
             self._troubled = False
+
+    def _pass_on_notices(self) -> None:
+        metrics = self._store.metrics
+        with metrics.lock:
+            new = metrics.counts["notices"] - self._notices
+            self._notices += new
+            if new:
+                for text in list(metrics.notices)[-new:]:
+                    self.recorder.note(text)
 
     def _remove_report(self) -> bool:
         """That of an earlier stretch. This one ends with its own."""

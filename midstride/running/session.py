@@ -9,10 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from midstride.config.experiment import TAIL_SHARES
+from midstride.config.usercode.upload import upload_for
 from midstride.deploy.ray_host import ray_host
 from midstride.devices.node import DEVICE_COUNT
 from midstride.running.ending.device_janitor import claiming, device_janitor
-from midstride.running.ending.signals import pausing_before_suspension, stopping_on_signals
+from midstride.running.ending.signals import (
+    pausing_before_suspension,
+    stopping_on_signals,
+)
 from midstride.running.ending.verdict import failure
 from midstride.running.plan import PlanBuilder
 from midstride.running.recording import RecordingWriter
@@ -21,9 +25,9 @@ from midstride.runtime.clocks.virtual import VirtualHost
 from midstride.runtime.clocks.wall import WallLoop
 from midstride.runtime.durations import NEVER, SECOND, nanos
 from midstride.runtime.errors import explain
-from midstride.runtime.messages import Beat, Episode, Orders, Tape
-from midstride.runtime.node import DRIVER, REPORTS, Context, Handover, NodeSpec, Plan
-from midstride.runtime.storage.store import ARM_REQUEST, Store, read_summary
+from midstride.runtime.node import DRIVER, Context, Handover, NodeSpec, Plan
+from midstride.runtime.storage.run_folder import ARM_REQUEST, read_summary
+from midstride.runtime.storage.store import Store
 from midstride.runtime.storage.summary import Summary
 from midstride.runtime.supervisor import Host, Status, Supervisor
 
@@ -117,9 +121,10 @@ class Session:
         def attach(context: Context, _: Handover) -> Supervisor:
             return self._supervisor.attach(recording.ordering(context) if recording else context, host)
 
-        nodes = {"supervisor": NodeSpec(DRIVER, REPORTS, (Orders,), attach, NEVER)}
+        heard = ("reports", "checkpoints")
+        nodes = {"supervisor": NodeSpec(DRIVER, heard, ("orders",), attach, NEVER)}
         if recording:
-            nodes["recorder"] = NodeSpec(DRIVER, (Beat, Episode, Tape), (), lambda *_: recording.recorder, NEVER)
+            nodes["recorder"] = NodeSpec(DRIVER, heard, (), lambda *_: recording.recorder, NEVER)
         return replace(self._plan, nodes={**self._plan.nodes, **nodes})
 
     def _flush(self, last: bool = False) -> bool:
@@ -172,7 +177,9 @@ class Session:
         with (
             self._guarding_hardware(),
             ExitStack() as outermost,
-            ray_host(self._plan, self.builder.worker_configs(self._plan)) as host,
+            ray_host(
+                self._plan, self.builder.worker_configs(self._plan), lambda: upload_for([self.builder.setup.project])
+            ) as host,
         ):
             loop = WallLoop(DRIVER, self._with_supervisor(host), supervisor.roster, host.sockets, host.attachment)
             outermost.callback(loop.close)  # only once the workers have read the order to leave

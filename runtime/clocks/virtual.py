@@ -1,4 +1,4 @@
-"""The virtual driver: every worker in one process, on an event heap. It is deterministic for a seed."""
+"""The virtual clock's loop: every worker in one process, on an event heap. It is deterministic for a seed."""
 
 import os
 import socket
@@ -8,8 +8,10 @@ from itertools import count
 from typing import Any
 
 from midstride.runtime.durations import MICROSECOND, NEVER, SECOND, Nanos
-from midstride.runtime.messages import Envelope, Topic
+from midstride.runtime.messages import Command
 from midstride.runtime.node import DRIVER, Handover, Plan
+from midstride.runtime.recording.trace_writer import tracer_for
+from midstride.runtime.topics import Envelope, Topic
 from midstride.runtime.worker import Worker
 
 LINK_NS = 30 * MICROSECOND
@@ -34,7 +36,7 @@ class _Process:
 
 
 class VirtualHost:
-    """Also the supervisor's `Host`."""
+    """Runs the workers and carries their messages. It is also the supervisor's `Host`."""
 
     def __init__(self, link_ns: Nanos = LINK_NS, tail_ns: Callable[[], Nanos] | None = None) -> None:
         """`tail_ns` draws how much longer than `link_ns` a command takes."""
@@ -43,7 +45,8 @@ class VirtualHost:
         self._link_ns = link_ns
         self._processes: dict[str, _Process] = {}
         self._events: list[tuple[Nanos, int, str, _Process | None, Any]] = []
-        """(time, order, worker, sender, payload). Without a sender it is a wake-up, or a function to call."""
+        """(time, order, worker, sender, payload). From a sender, the payload is an envelope or (frame, topic).
+        Without one it is a function to call, or None to wake the worker."""
         self._order = count()
 
     def boot(self, plan: Plan, roster: Mapping[str, int]) -> None:
@@ -52,7 +55,7 @@ class VirtualHost:
         self._spawn(DRIVER, roster, Handover())
 
     def advance(self, events: int) -> None:
-        """Handle this many events, or fewer if the run ends."""
+        """Handle this many events, or fewer if the run ends. It is one function since it sets a simulation's speed."""
         heap, processes, order = self._events, self._processes, self._order
         for _ in range(events):
             now, _, name, sender, payload = heappop(heap)
@@ -74,11 +77,12 @@ class VirtualHost:
                 worker.receive_frame(*payload)
             else:
                 worker.receive(payload)
-            if process.now_ns > now:
+            if process.now_ns > now:  # still busy
                 due = process.now_ns
             else:
                 process.now_ns = now
-                if (due := worker.work()) < process.now_ns:
+                due = worker.work()
+                if due < process.now_ns:
                     due = process.now_ns
                 if worker.stopped:
                     process.died_ns = process.now_ns
@@ -105,7 +109,7 @@ class VirtualHost:
     def starved_ns(self, worker: str) -> Nanos:
         return 0
 
-    def describe(self, worker: str) -> dict[str, Any]:
+    def describe(self, worker: str) -> dict[str, str | int]:
         return {"host": socket.gethostname(), "pid": os.getpid()}
 
     def kill(self, worker: str) -> None:
@@ -127,11 +131,11 @@ class VirtualHost:
 
         def transmit(workers: list[str], topic: Topic, envelope: Envelope | bytes) -> None:
             payload = (envelope, topic) if type(envelope) is bytes else envelope
-            delay_ns = link_ns + tail_ns() if tail_ns and topic.name == "commands" else link_ns
+            delay_ns = link_ns + tail_ns() if tail_ns and Command in topic.kinds else link_ns
             for worker in workers:
                 heappush(heap, (process.now_ns + delay_ns, next(order), worker, process, payload))
 
-        process.worker = Worker(name, self._plan, roster, process.now, process.spend, transmit)
+        process.worker = Worker(name, self._plan, roster, process.now, process.spend, transmit, tracer_for)
         process.worker.start(handover)
         if process.worker.stopped:
             process.died_ns = process.now_ns

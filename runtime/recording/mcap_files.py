@@ -6,7 +6,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mcap.exceptions import EndOfFile
 from mcap.records import Channel, Message
@@ -15,11 +15,14 @@ from mcap.writer import MCAP0_MAGIC, Writer
 
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.errors import BadInput, check_format
-from midstride.runtime.messages import MEGABYTE
+from midstride.runtime.messages import Fields
+from midstride.runtime.topics import MEGABYTE
 
-FORMAT = 2
-"""1 had no msgpack extension 2, and is read by the same code."""
-RUN, TAPES, END = "/run", "/tapes", "/end"
+FORMAT = 3
+"""`old_formats` converts 1 and 2."""
+RUN = "/run"
+TRACES = "/traces"
+END = "/end"
 _ENDING = struct.pack("<BQI", 0x0F, 4, 0) + struct.pack("<BQQQI", 0x02, 20, 0, 0, 0) + MCAP0_MAGIC
 """A Data End record, and a Footer that points to no index."""
 _JSON_TYPES = {str: "string", list: "array", dict: "object", bool: "boolean"}
@@ -36,6 +39,15 @@ def missing_start(seconds: float) -> str:
     )
 
 
+def _json_schema(example: Fields) -> bytes:
+    properties: dict[str, dict[str, object]] = {}
+    for name, value in example.items():
+        properties[name] = {"type": _JSON_TYPES.get(type(value), "number")}
+        if isinstance(value, list):
+            properties[name]["items"] = {"type": "string"}
+    return json.dumps({"type": "object", "properties": properties}).encode()
+
+
 class _Spool(io.BytesIO):
     """What the disk has not yet taken."""
 
@@ -46,10 +58,12 @@ class _Spool(io.BytesIO):
 
 
 class Segment:
-    """Only `flush` touches the disk, and it may be tried again after any failure."""
+    """One MCAP file as it is written. Only `flush` touches the disk, and it may be tried again after any failure."""
 
-    def __init__(self, path: Path, run: dict[str, Any], world_ns: Nanos) -> None:
-        self.path, self._spool, self._finished = path, _Spool(), False
+    def __init__(self, path: Path, run: Fields, world_ns: Nanos) -> None:
+        self.path = path
+        self._spool = _Spool()
+        self._finished = False
         self._writer = Writer(self._spool, chunk_size=2**62)
         self._writer.start(library="midstride")
         self._channels: dict[str, int] = {}
@@ -59,16 +73,13 @@ class Segment:
     def written_bytes(self) -> int:
         return self._spool.taken
 
-    def add(self, topic: str, world_ns: Nanos, value: dict[str, Any] | bytes) -> None:
+    def add(self, topic: str, world_ns: Nanos, value: Fields | bytes) -> None:
         """A dict becomes JSON. The first on a topic gives the schema, by which Foxglove knows what it can plot."""
         if topic not in self._channels:
             schema = 0
             if isinstance(value, dict):
-                fields = {name: {"type": _JSON_TYPES.get(type(item), "number")} for name, item in value.items()}
-                for field in fields.values():
-                    field |= {"items": {"type": "string"}} if field["type"] == "array" else {}  # type: ignore[dict-item]
-                described = json.dumps({"type": "object", "properties": fields}).encode()
-                schema = self._writer.register_schema(f"midstride{topic.replace('/', '.')}", "jsonschema", described)
+                name = f"midstride{topic.replace('/', '.')}"
+                schema = self._writer.register_schema(name, "jsonschema", _json_schema(value))
             self._channels[topic] = self._writer.register_channel(topic, "json" if schema else "msgpack", schema)
         if isinstance(value, dict):
             value = json.dumps({name: item for name, item in value.items() if item is not None}).encode()
@@ -76,15 +87,20 @@ class Segment:
 
     def seal(self, finished: bool = False) -> int:
         """Compress all that was added, and say how large the file will be. A finished one gets its index."""
-        if not self._finished:
-            self._writer.finish() if finished else self._writer.flush()  # type: ignore[no-untyped-call]
-            self._finished = finished
-        return self._spool.tell() + len(_ENDING) * (not self._finished)
+        if self._finished:
+            return self._spool.tell()
+        if finished:
+            self._writer.finish()  # type: ignore[no-untyped-call]
+            self._finished = True
+            return self._spool.tell()
+        self._writer.flush()  # type: ignore[no-untyped-call,unused-ignore]
+        return self._spool.tell() + len(_ENDING)
 
     def flush(self) -> None:
         """Write what is sealed. Raises OSError."""
         spool = self._spool
-        if not (contents := spool.getvalue()):
+        contents = spool.getvalue()
+        if not contents:
             return
         self.path.parent.mkdir(exist_ok=True)
         with self.path.open("r+b" if spool.taken else "wb") as file:
@@ -153,13 +169,16 @@ _LEAST_BYTES = 250_000
 
 
 class RecordingFiles:
-    """With a bound of 0 it keeps nothing. What raises OSError may be called again."""
+    """Writes a recording's files, and removes the oldest. With a bound of 0 it keeps nothing.
+
+    What raises OSError may be called again.
+    """
 
     def __init__(
         self,
         folder: Path,
         bound_bytes: int,
-        about: dict[str, Any],
+        about: Fields,
         room_bytes: Callable[[], int],
         dropped: Callable[[bool], None],
     ) -> None:
@@ -187,7 +206,7 @@ class RecordingFiles:
         """The bound, or less while the disk is short of room."""
         return min(self._bound_bytes, self._possible_bytes)
 
-    def add(self, topic: str, world_ns: Nanos, value: dict[str, Any] | bytes) -> None:
+    def add(self, topic: str, world_ns: Nanos, value: Fields | bytes) -> None:
         if not self.allowed_bytes:
             return
         if self._segment is None:
@@ -196,14 +215,14 @@ class RecordingFiles:
         self._segment.add(topic, world_ns, value)
         self._unsealed_bytes += len(value) if isinstance(value, bytes) else 100
 
-    def add_keyframe(self, world_ns: Nanos, tape: bytes) -> None:
+    def add_keyframe(self, world_ns: Nanos, batch: bytes) -> None:
         """Raises OSError."""
         self.flush()
         before = self._size
-        self._keyframe_bytes += len(tape)  # so that the flush below does not close the file
-        self.add(TAPES, world_ns, tape)
+        self._keyframe_bytes += len(batch)  # so that the flush below does not close the file
+        self.add(TRACES, world_ns, batch)
         self.flush()
-        self._keyframe_bytes += self._size - before - len(tape)
+        self._keyframe_bytes += self._size - before - len(batch)
 
     def flush_if_much_waits(self) -> None:
         if self._unsealed_bytes > min(MEGABYTE, self.allowed_bytes // SHARE**2):
@@ -214,14 +233,8 @@ class RecordingFiles:
         if not self._bound_bytes:
             return
         self._fit_to_disk()
-        if segment := self._segment:
-            self._size, self._unsealed_bytes = segment.seal(), 0
-            full = self._size - min(self._keyframe_bytes, self.allowed_bytes // 2) >= self.allowed_bytes // SHARE
-            if full or last:
-                self._older[segment.path] = segment.seal(finished=True)
-                self._closing.append(segment)
-                self._segment, self._size, self._keyframe_bytes = None, 0, 0
-                self.filled += full
+        if self._segment:
+            self._seal(self._segment, last)
         writing = self._writing()
         for path in sorted(self._older.keys() - {segment.path for segment in writing}):
             if self._size + sum(self._older.values()) > self.allowed_bytes:
@@ -234,15 +247,30 @@ class RecordingFiles:
         """Give one file back to a full disk, even the one being written. Says whether there was any."""
         if not self._older and self._segment:
             self._older[self._segment.path] = self._size
-            self._segment, self._size, self._keyframe_bytes = None, 0, 0
+            self._leave_segment()
             self.filled += 1
         if not self._older:
             return False
         self._remove(min(self._older), for_disk=True)
         return True
 
+    def _seal(self, segment: Segment, last: bool) -> None:
+        self._size = segment.seal()
+        self._unsealed_bytes = 0
+        full = self._size - min(self._keyframe_bytes, self.allowed_bytes // 2) >= self.allowed_bytes // SHARE
+        if full or last:
+            self._older[segment.path] = segment.seal(finished=True)
+            self._closing.append(segment)
+            self._leave_segment()
+        if full:
+            self.filled += 1
+
+    def _leave_segment(self) -> None:
+        self._segment = None
+        self._size = self._keyframe_bytes = 0
+
     def _writing(self) -> list[Segment]:
-        return [*self._closing, *filter(None, [self._segment])]
+        return [*self._closing, self._segment] if self._segment else list(self._closing)
 
     def _remove(self, path: Path, for_disk: bool) -> None:
         path.unlink(missing_ok=True)
@@ -254,7 +282,8 @@ class RecordingFiles:
         on_disk = self._older | {segment.path: segment.written_bytes for segment in self._writing()}
         possible_bytes = sum(on_disk.values()) + self._room_bytes()
         if possible_bytes >= _LEAST_BYTES:
-            self.filled += not self.allowed_bytes  # it begins anew
+            if not self.allowed_bytes:  # it begins anew
+                self.filled += 1
             self._possible_bytes = possible_bytes
         elif self.allowed_bytes:
             self._possible_bytes = 0

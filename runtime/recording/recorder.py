@@ -8,22 +8,26 @@ from contextlib import suppress
 from importlib.metadata import version
 from math import isfinite
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from midstride.runtime.durations import MICROSECOND, SECOND, Nanos
-from midstride.runtime.messages import MEGABYTE, Beat, Episode, Tape
+from midstride.runtime.messages import Beat, Episode, Fields, TraceBatch
 from midstride.runtime.node import Handler, Plan
-from midstride.runtime.recording.mcap_files import END, SHARE, TAPES, RecordingFiles
-from midstride.runtime.recording.overview import Overview, TimingAnalysis
-from midstride.runtime.recording.packing import pack, unpack
-from midstride.runtime.recording.trace import KINDS, node_names, sender_names
+from midstride.runtime.recording.mcap_files import END, SHARE, TRACES, RecordingFiles
+from midstride.runtime.recording.overview import Overview
+from midstride.runtime.recording.timing import TimingAnalysis
+from midstride.runtime.recording.trace_format import Names
 from midstride.runtime.storage.files import Damaged, replace
-from midstride.runtime.storage.store import OVERVIEW, RECORDING, Store
+from midstride.runtime.storage.run_folder import OVERVIEW, RECORDING
+from midstride.runtime.storage.store import Store
+from midstride.runtime.topics import MEGABYTE
+from midstride.runtime.transport.packing import pack, unpack
 
-Sink = Callable[[str, int, dict[str, Any]], None]
+Sink = Callable[[str, int, Fields], None]
 """Gets each JSON message's topic, the steps so far, and its fields."""
+_Item = Beat | Episode | TraceBatch | str
+"""What waits to be written. Text is a notice."""
 _MOST_WAITING_BYTES = 64 * MEGABYTE
 _BUILT_IN = {"origin_ns", "incarnation", "version", "samples", "updates", "weights_age_s", "halt_number", "pause"}
 _SUMMED = ("steps", "reward", "scheduled", "on_time", "ticks_skipped", "commands_expired", "world_ns")
@@ -33,37 +37,38 @@ class Recorder:
     """A node in the driver's worker. With a bound of 0 it keeps only the overview."""
 
     def __init__(
-        self, folder: Path, plan: Plan, period_ns: Nanos, bound_bytes: int, store: Store, about: dict[str, Any]
+        self, folder: Path, plan: Plan, period_ns: Nanos, bound_bytes: int, store: Store, about: Fields
     ) -> None:
-        self.handlers: dict[type, Handler] = dict.fromkeys((Beat, Episode, Tape), self._queue)
+        self.handlers: dict[type, Handler] = dict.fromkeys((Beat, Episode, TraceBatch), self._queue)
         self.sinks: list[Sink] = []
         self._restarts = 0
-        self._folder, self._bound_bytes, self._store = folder, bound_bytes, store
+        self._folder = folder
+        self._bound_bytes = bound_bytes
+        self._store = store
         self._metrics = metrics = store.metrics
         self._totals = Counter({name: metrics.counts[name] for name in ("world_ns", "steps", "episodes")})
         self._episodes_end = self._totals["steps"]
-        self._waiting: deque[tuple[int, Any]] = deque()
+        self._waiting: deque[tuple[int, _Item]] = deque()
         self._queued_bytes = self._taken_bytes = 0
         self._overview = Overview()
         with suppress(FileNotFoundError, Damaged):
             self._overview = Overview.read(folder)
-        self._digest = TimingAnalysis(self._overview, plan, period_ns)
-        self._gauges: dict[str, dict[str, Any]] = {}
+        self._timing = TimingAnalysis(self._overview, plan, period_ns)
+        self._gauges: dict[str, Fields] = {}
         self._updates: int | None = None
         self._incarnations: dict[str, int] = {}
         about = about | {
             "midstride": version("midstride"),
             "seed": [str(int(part)) for part in plan.seed],
-            "nodes": node_names(plan),
-            "senders": sender_names(plan),
-            "kinds": [kind.__name__ for kind in KINDS],
+            **Names.of(plan)._asdict(),
         }
         self._files = RecordingFiles(folder / RECORDING, bound_bytes, about, store.room_bytes, self._tell_of_dropping)
         store.expendable.append(self._files.remove_oldest)
-        self._began_s, self._overview_due_s = time.monotonic(), 0.0
+        self._began_s = time.monotonic()
+        self._overview_due_s = 0.0
         self._warned = False
 
-    def gauges(self) -> dict[str, Any]:
+    def gauges(self) -> Fields:
         return {}
 
     def close(self) -> None:
@@ -87,8 +92,8 @@ class Recorder:
         for _ in range(len(self._waiting)):
             size, message = self._waiting.popleft()
             self._taken_bytes += size
-            if isinstance(message, Tape):
-                self._take_tape(message, notice)
+            if isinstance(message, TraceBatch):
+                self._take_batch(message, notice)
             elif isinstance(message, Beat):
                 self._take_beat(message)
             elif isinstance(message, Episode):
@@ -99,8 +104,9 @@ class Recorder:
         if last:
             self._add(END, {"stretch": self._files.stretch})
         self._files.flush(last)
-        if last or (now_s := time.monotonic()) >= self._overview_due_s:
-            self._digest.draw_timeline()
+        now_s = time.monotonic()
+        if last or now_s >= self._overview_due_s:
+            self._timing.draw_timeline()
             replace(self._folder / OVERVIEW, json.dumps(self._overview.save()).encode(), durable=False)
             self._overview_due_s = 0.0 if last else now_s + min((now_s - self._began_s) / 4, 30)
 
@@ -112,40 +118,45 @@ class Recorder:
             else f"The recording has reached its {self._bound_bytes // 10**6} MB (run.recording), and drops its start."
         )
 
-    def _queue(self, message: Any) -> None:
+    def _queue(self, message: _Item) -> None:
         """While the disk is away, the newest is dropped: a replay can go as far as the gap."""
-        size = len(message.contents) if type(message) is Tape else 500
+        size = len(message.contents) if type(message) is TraceBatch else 500
         if type(message) is Beat:
             size += 40 * sum(map(len, message.timings_ns.values()))
-        if self.waiting_bytes > _MOST_WAITING_BYTES + self._bound_bytes // SHARE * (size > MEGABYTE):
+        most_bytes = _MOST_WAITING_BYTES
+        if size > MEGABYTE:  # a keyframe, which a later replay needs most
+            most_bytes += self._bound_bytes // SHARE
+        if self.waiting_bytes > most_bytes:
             self._metrics.count("records_lost")
             return
         self._queued_bytes += size
         self._waiting.append((size, message))
 
-    def _take_tape(self, message: Tape, notice: Callable[[str], None]) -> None:
-        tape = unpack(message.contents)
-        self._digest.add(tape)
-        if tape["incarnation"] > self._incarnations.get(message.worker, 0):  # so that a replay can go on after it
-            self._incarnations[message.worker] = tape["incarnation"]
+    def _take_batch(self, message: TraceBatch, notice: Callable[[str], None]) -> None:
+        batch = unpack(message.contents)
+        self._timing.add(batch)
+        if batch["incarnation"] > self._incarnations.get(message.worker, 0):  # so that a replay can go on after it
+            self._incarnations[message.worker] = batch["incarnation"]
             self._restarts += 1
-        if "no_keyframe" in tape and not self._warned:
+        if "no_keyframe" in batch and not self._warned:
             self._warned = True
             notice(
-                f"A replay cannot start from here: the {message.worker} has no keyframe, since {tape['no_keyframe']}."
+                f"A replay cannot start from here: the {message.worker} has no keyframe, since {batch['no_keyframe']}."
             )
         if len(message.contents) > self._files.allowed_bytes // 2:
             self._metrics.count("records_lost")
             return
-        if "keyframe" in tape:
+        if "keyframe" in batch:
             self._files.add_keyframe(int(self._totals["world_ns"]), message.contents)
         else:
-            self._add(TAPES, message.contents)
+            self._add(TRACES, message.contents)
 
     def _take_episode(self, episode: Episode) -> None:
         """It is reported at once, so it is ahead of the beats' totals."""
-        self._totals["episodes"] += not episode.greedy
-        self._episodes_end = max(self._episodes_end + episode.steps * (not episode.greedy), self._totals["steps"])
+        if not episode.greedy:
+            self._totals["episodes"] += 1
+            self._episodes_end += episode.steps
+        self._episodes_end = max(self._episodes_end, self._totals["steps"])
         row = {"episode": self._totals["episodes"], "steps": episode.steps, "return": episode.reward}
         self._add("/evaluations" if episode.greedy else "/episodes", row, (episode.world_ns, self._episodes_end))
 
@@ -156,6 +167,17 @@ class Recorder:
         totals.update({name: counts[name] for name in ("world_ns", "steps")})
         self._gauges |= beat.gauges
         values = {f"count.{name}": count for name, count in beat.counts.items()}
+        values |= self._take_gauges(beat)
+        for name, durations_ns in beat.timings_ns.items():
+            overview.timings[name].add(durations_ns)
+        if counts["world_ns"]:
+            values |= self._take_world_beat(beat, counts)
+        if totals["world_ns"]:
+            overview.add(middle_ns, {name: value for name, value in values.items() if isfinite(value)})
+
+    def _take_gauges(self, beat: Beat) -> dict[str, float]:
+        """Record the nodes' own numbers, and give the values for the overview."""
+        values: dict[str, float] = {}
         for node, gauges in beat.gauges.items():
             named = {f"{node}.{name}": value for name, value in gauges.items() if name not in _BUILT_IN}
             named |= {f"device.{name}": value for name, value in gauges.get("device", {}).items()}
@@ -163,29 +185,30 @@ class Recorder:
                 if isinstance(value, int | float) and not isinstance(value, bool) and isfinite(value):
                     values[name] = value
                     self._add(f"/gauges/{name}", {"value": value})
-        if (updates := beat.gauges.get("learner", {}).get("updates")) is not None:
+        updates = beat.gauges.get("learner", {}).get("updates")
+        if updates is not None:
             values["count.updates"] = 0 if self._updates is None else max(updates - self._updates, 0)
             self._updates = updates
-        if (age_s := beat.gauges.get("actor", {}).get("weights_age_s")) is not None and self._updates:
+        age_s = beat.gauges.get("actor", {}).get("weights_age_s")
+        if age_s is not None and self._updates:
             values["weights_age_s"] = age_s
-        for name, durations_ns in beat.timings_ns.items():
-            overview.timings[name].add(durations_ns)
-        if counts["world_ns"]:
-            reactions_ns = sorted(beat.timings_ns.get("reaction", ()))
-            row = self._metrics_row(counts, reactions_ns)
-            values |= {name: row[name] for name in ("reaction_p50_us", "reaction_max_us") if reactions_ns}
-            self._add("/metrics", row)
-            if world := beat.gauges.get("world"):
-                self._add("/clock", {name: world[name] for name in ("incarnation", "origin_ns")})
-            if reactions_ns:
-                self._add("/reactions", pack(np.array(beat.timings_ns["reaction"])))
-        if totals["world_ns"]:
-            overview.add(middle_ns, {name: value for name, value in values.items() if isfinite(value)})
+        return values
 
-    def _metrics_row(self, counts: dict[str, float], reactions_ns: list[Nanos]) -> dict[str, Any]:
+    def _take_world_beat(self, beat: Beat, counts: dict[str, float]) -> dict[str, float]:
+        """Record the run's metrics, and give the values for the overview."""
+        reactions_ns = beat.timings_ns.get("reaction", [])
+        row = self._metrics_row(counts, sorted(reactions_ns))
+        self._add("/metrics", row)
+        if "world" in beat.gauges:
+            self._add("/clock", {name: beat.gauges["world"][name] for name in ("incarnation", "origin_ns")})
+        if not reactions_ns:
+            return {}
+        self._add("/reactions", pack(np.array(reactions_ns)))
+        return {name: row[name] for name in ("reaction_p50_us", "reaction_max_us")}
+
+    def _metrics_row(self, counts: dict[str, float], sorted_ns: list[Nanos]) -> Fields:
         rate = counts["reward"] / counts["world_ns"] * SECOND
-        shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
-        return {
+        row: Fields = {
             "world_seconds": self._totals["world_ns"] / SECOND,
             "steps": self._totals["steps"],
             "updates": self._gauges.get("learner", {}).get("updates"),
@@ -194,14 +217,13 @@ class Recorder:
             "ticks_skipped": counts["ticks_skipped"],
             "commands_expired": counts["commands_expired"],
             "weights_age_s": self._gauges.get("actor", {}).get("weights_age_s"),
-        } | {
-            f"reaction_{name}_us": reactions_ns[int(share * (len(reactions_ns) - 1))] / MICROSECOND
-            if reactions_ns
-            else None
-            for name, share in shares.items()
         }
+        for name, share in (("p50", 0.5), ("p99", 0.99), ("max", 1.0)):
+            place = int(share * (len(sorted_ns) - 1))
+            row[f"reaction_{name}_us"] = sorted_ns[place] / MICROSECOND if sorted_ns else None
+        return row
 
-    def _add(self, topic: str, value: dict[str, Any] | bytes, when: tuple[Nanos, int] | None = None) -> None:
+    def _add(self, topic: str, value: Fields | bytes, when: tuple[Nanos, int] | None = None) -> None:
         world_ns, steps = when or (int(self._totals["world_ns"]), self._totals["steps"])
         if isinstance(value, dict):
             for sink in self.sinks:

@@ -1,104 +1,85 @@
-"""Envelopes as single msgpack frames.
+"""Envelopes as single msgpack frames: the list [kind, sender, incarnation, sequence, timestamp, *fields].
 
-A frame is the list [kind, sender, incarnation, sequence, timestamp, *fields]. An array is an extension whose code
-gives its dtype; one that is not flat is wrapped, with its shape, in a second extension.
+Frames are never stored, and both ends run the same release. So kinds are numbered, and fields go by position.
 """
 
 from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgpack
-import numpy as np
 
 from midstride.runtime.errors import BadInput
-from midstride.runtime.experience import Choice, Transition
-from midstride.runtime.messages import TOPICS, Envelope, Topic, build
+from midstride.runtime.messages import Kind, build, nested_kinds
+from midstride.runtime.topics import KINDS, MEGABYTE, Envelope, Topic
+from midstride.runtime.transport.packing import new_packer, unpack_extension
 
-_KINDS: list[Any] = list(TOPICS)
+_KINDS = list(KINDS.values())
 _KIND_CODES = {kind: code for code, kind in enumerate(_KINDS)}
-_DTYPES = [
-    np.dtype(name) for name in ("?", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8", "<f2", "<f4", "<f8")
-]
-_DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
-_SHAPED = 100
-_unpack, _Extension, _from_buffer = msgpack.unpackb, msgpack.ExtType, np.frombuffer
 _HEADER = (int, str, int, int, int)
+_unpack = msgpack.unpackb
 
 
 class Malformed(ValueError):
     """A frame that is not a message of its topic."""
 
 
-def _pack_numpy(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and (code := _DTYPE_CODES.get(value.dtype)) is not None:
-        if value.ndim == 1:
-            return build(_Extension, (code, value.tobytes()))
-        return msgpack.ExtType(_SHAPED, msgpack.packb((code, value.shape, value.tobytes())))
-    if isinstance(value, np.generic):
-        return value.item()
-    what = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
-    raise BadInput(f"A message cannot carry {what}. Use numbers, strings, numeric arrays, lists and dicts.")
-
-
-def _unpack_array(code: int, data: bytes) -> Any:
-    # The copy makes the array writable: numba would compile a second version of each kernel for a read-only one.
-    if code != _SHAPED:
-        return _from_buffer(bytearray(data), _DTYPES[code])
-    code, shape, data = msgpack.unpackb(data)
-    return np.frombuffer(bytearray(data), _DTYPES[code]).reshape(shape)
-
-
-def _fits(actual: Any, declared: Any) -> bool:
+def _fits(actual: type, declared: object) -> bool:
+    """Whether a value that unpacked as this type may stand in a field with this annotation."""
+    origin = get_origin(declared)
     if declared is Any:
         return True
-    if get_origin(declared) is UnionType or type(None) in get_args(declared):
+    if isinstance(declared, TypeVar):
+        return _fits(actual, declared.__bound__)
+    if origin in (UnionType, Union):
         return any(_fits(actual, option) for option in get_args(declared))
-    expected = get_origin(declared) or declared
-    return actual is (list if expected is Choice else expected) or (actual is int and expected is float)
+    if origin is Literal:
+        return actual is str
+    expected = origin or declared
+    if isinstance(expected, type) and issubclass(expected, tuple):
+        return actual is list
+    return actual is expected or (actual is int and expected is float)
 
 
-def _check(kind: Any, topic: Topic, parts: list[Any]) -> list[Any]:
-    """Gives the defaults of missing last fields, which a frame recorded by an earlier release does not have."""
-    defaults = [kind._field_defaults[name] for name in kind._fields[len(parts) - len(_HEADER) :]]
-    pairs = zip([*parts, *defaults], (*_HEADER, *kind.__annotations__.values()), strict=True)
-    if TOPICS[kind] != topic or not all(_fits(type(part), declared) for part, declared in pairs):
+def _check(kind: Kind, topic: Topic, parts: list[object]) -> list[tuple[int, Kind]]:
+    """Raises unless the frame has the kind's fields. Gives the place and class of each that is a named tuple."""
+    pairs = zip(parts, (*_HEADER, *kind.__annotations__.values()), strict=True)
+    if kind not in topic.kinds or not all(_fits(type(part), declared) for part, declared in pairs):
         raise TypeError(f"not a message of {topic.name}")
-    return defaults
+    places = {len(_HEADER) + kind._fields.index(name): nested for name, nested in nested_kinds(kind).items()}
+    return [(place, nested) for place, nested in places.items() if parts[place] is not None]
 
 
 class Codec:
     """One for each thread."""
 
     def __init__(self) -> None:
-        self._pack = msgpack.Packer(default=_pack_numpy).pack
-        self._checked: dict[tuple[Any, ...], list[Any]] = {}
-        """By the types in a good frame: the defaults of the fields that it lacks."""
+        self._pack = new_packer()
+        self._checked: dict[tuple[object, ...], list[tuple[int, Kind]]] = {}
+        """What `_check` gave, by the types in the frame. So each combination of types is checked only once."""
 
     def encode(self, envelope: Envelope) -> bytes:
-        sender, incarnation, sequence, sent_ns, message = envelope
-        kind = type(message)
-        frame: bytes = self._pack((_KIND_CODES[kind], sender, incarnation, sequence, sent_ns, *message))
-        if len(frame) > (topic := TOPICS[kind]).limit_bytes:
+        sender, incarnation, sequence, sent_ns, topic, message = envelope
+        frame = self._pack((_KIND_CODES[type(message)], sender, incarnation, sequence, sent_ns, *message))
+        if len(frame) > topic.limit_bytes:
             raise BadInput(
-                f"A message of {len(frame) / 2**20:.0f} MiB is over the limit for {topic.name}, "
-                f"{topic.limit_bytes / 2**20:.0f} MiB. Make it smaller."
+                f"A message of {len(frame) / MEGABYTE:.0f} MiB is over the limit for {topic.name}, "
+                f"{topic.limit_bytes / MEGABYTE:.0f} MiB. Make it smaller."
             )
         return frame
 
     def decode(self, frame: bytes, topic: Topic) -> Envelope:
+        """Raises Malformed."""
         if len(frame) > topic.limit_bytes:
             raise Malformed(f"{len(frame)} bytes")
         try:
-            parts = _unpack(frame, ext_hook=_unpack_array, strict_map_key=False)
+            parts = _unpack(frame, ext_hook=unpack_extension, strict_map_key=False)
             kind = _KINDS[parts[0]]
             signature = (kind, topic.name, *map(type, parts))
-            if (defaults := self._checked.get(signature)) is None:
-                defaults = self._checked[signature] = _check(kind, topic, parts)
-            if defaults:
-                parts += defaults
-            if kind is Transition:
-                parts[6] = Choice(*parts[6])
-                parts[10] = parts[10] and Choice(*parts[10])
+            nested_fields = self._checked.get(signature)
+            if nested_fields is None:
+                nested_fields = self._checked[signature] = _check(kind, topic, parts)
+            for place, nested in nested_fields:
+                parts[place] = nested(*parts[place])
         except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
             raise Malformed(str(error)) from error
-        return parts[1], parts[2], parts[3], parts[4], build(kind, parts[5:])
+        return parts[1], parts[2], parts[3], parts[4], topic, build(kind, parts[5:])

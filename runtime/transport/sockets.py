@@ -1,4 +1,8 @@
-"""ZeroMQ sockets. A worker binds one for each topic it takes, and senders connect and reconnect by themselves."""
+"""ZeroMQ sockets. A worker binds one for each topic it takes, and senders connect and reconnect by themselves.
+
+ZeroMQ's CONFLATE keeps one message for a whole socket. So where several nodes send one newest-wins topic, the plan
+gives each its own instance of the topic, and so its own socket.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -9,11 +13,14 @@ from typing import NamedTuple
 import zmq
 from zmq.utils import z85
 
-from midstride.runtime.messages import FRAME_LIMIT_BYTES, QUEUE_LENGTH, Topic
+from midstride.runtime.topics import FRAME_LIMIT_BYTES, QUEUE_LENGTH, Topic
 
 _NO_WAIT, _EVENTS, _READABLE = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
-_RECONNECT_MS, _TCP_RECONNECT_MS = 20, 100
-_CONNECT_MS, _UNACKNOWLEDGED_MS, _IDLE_S = 1000, 4000, 30
+_RECONNECT_MS = 20
+_TCP_RECONNECT_MS = 100
+_CONNECT_MS = 1000
+_UNACKNOWLEDGED_MS = 4000
+_IDLE_S = 30
 _NEWEST_BUFFER_BYTES = 2**16
 _FRAMES_PER_TAKE = 256
 _ZAP = Topic("zeromq.zap.01", False, 1024)
@@ -44,10 +51,13 @@ class Remote(NamedTuple):
 
 
 class Inlet:
+    """A socket on which a worker takes one topic."""
+
     def __init__(self, socket: "zmq.Socket[bytes]", topic: Topic, room: int = QUEUE_LENGTH) -> None:
         self.descriptor = socket.fileno()
         """Signals only a change: after `take`, ask `has_more` before waiting on it again."""
-        self._socket, self.topic = socket, topic
+        self.topic = topic
+        self._socket = socket
         self.frames_per_take = 1 if topic.newest_wins else min(_FRAMES_PER_TAKE, room)
         self._takes = range(self.frames_per_take)
 
@@ -109,13 +119,16 @@ class Links:
         questions = self._socket(zmq.REP, _ZAP)
         questions.bind(f"inproc://{_ZAP.name}")
         self.inlets.append(_Authenticator(questions, client_key))
-        keys, ports = new_keys(), {}
+        keys = new_keys()
+        ports = {}
         for topic in topics:
             socket = self._inputs[topic]  # a listener keeps the options that it was bound with, so ipc stays plain
-            socket.curve_secretkey, socket.curve_server = keys.secret, True
+            socket.curve_secretkey = keys.secret
+            socket.curve_server = True
             socket.zap_domain = b"midstride"
             socket.set(_ZAP_ENFORCE_DOMAIN, 1)  # with no authenticator, refuse everyone
-            socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, _IDLE_S  # or lost peers would pile up
+            socket.tcp_keepalive = 1  # or lost peers would pile up
+            socket.tcp_keepalive_idle = _IDLE_S
             socket.ipv6 = ":" in ip
             socket.bind(_tcp(ip, "*"))
             ports[topic.name] = int(socket.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
@@ -177,7 +190,8 @@ def _connect_remote(socket: "zmq.Socket[bytes]", topic: Topic, remote: Remote) -
     socket.curve_serverkey = remote.server_key
     socket.curve_publickey, socket.curve_secretkey = remote.keys.public, remote.keys.secret
     socket.ipv6 = ":" in remote.ip
-    socket.reconnect_ivl, socket.connect_timeout = _TCP_RECONNECT_MS, _CONNECT_MS
+    socket.reconnect_ivl = _TCP_RECONNECT_MS
+    socket.connect_timeout = _CONNECT_MS
     if topic.newest_wins:
         socket.sndbuf = _NEWEST_BUFFER_BYTES  # what the kernel has taken can no longer be replaced by something newer
     if topic.newest_wins or not topic.supervisory:

@@ -7,12 +7,11 @@ import pytest
 
 import midstride
 from midstride import BadInput
-from midstride.runtime.recording import keyframes
 from midstride.runtime.recording.mcap_files import RecordingFiles
 
 from support import toys
 from support.processes import run_midstride
-from support.recorded import AGENTS, midstride_command, record, record_agent, wanderer
+from support.recorded import EVERY_AGENT, midstride_command, record, record_agent, wanderer
 
 
 def assert_complete(folder, result):
@@ -23,44 +22,86 @@ def assert_complete(folder, result):
     return replayed
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", EVERY_AGENT)
 def test_each_kind_of_agent_replays_exactly(tmp_path, agent):
     result = record_agent(agent, tmp_path, steps=300)
     assert result.summary["updates"] > 0
     assert_complete(tmp_path, result)
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-def test_each_kind_of_agent_replays_from_a_keyframe_alone(tmp_path, agent, monkeypatch):
+@pytest.fixture
+def small_files(monkeypatch):
     flush = RecordingFiles.flush
 
     def close_files_early(self, last=False):
-        bound, self._bound_bytes = self._bound_bytes, 80_000
+        bound, self._bound_bytes = self._bound_bytes, 40_000
         self._older, older = {}, self._older  # and keep them all
         flush(self, last)
         self._bound_bytes, self._older = bound, older | self._older
 
     monkeypatch.setattr(RecordingFiles, "flush", close_files_early)
     monkeypatch.setattr("midstride.running.session._WRITE_EVERY_S", 0.0)
-    record_agent(agent, tmp_path, steps=900)
-    paths = sorted((tmp_path / "recording").iterdir())
+
+
+def trim(folder):
+    paths = sorted((folder / "recording").iterdir())
     assert len(paths) >= 3
     paths[0].unlink()
+
+
+@pytest.mark.parametrize("agent", EVERY_AGENT)
+def test_each_kind_of_agent_replays_from_a_keyframe_alone(tmp_path, agent, small_files):
+    record_agent(agent, tmp_path, steps=900)
+    trim(tmp_path)
     replayed = midstride.replay(tmp_path)
     assert replayed.ok and replayed.weights_match and not replayed.complete, replayed
-    assert 100 < replayed.commands < 900 and "trimmed" in replayed.limits[0]
-    elsewhere = run_midstride("replay", tmp_path, "--json", cwd=tmp_path)  # where compiled code has other addresses
-    assert json.loads(elsewhere.stdout)["commands"] == replayed.commands
+    assert 100 < replayed.commands < replayed.recorded_commands and "trimmed" in replayed.limits[0]
+    assert len(replayed.verified_seconds) == 1 and len(replayed.limits) == 1
+    if agent in ("sac", "planner"):  # another process, where compiled code has other addresses
+        elsewhere = run_midstride("replay", tmp_path, "--json", cwd=tmp_path)
+        assert json.loads(elsewhere.stdout)["commands"] == replayed.commands
 
 
-def test_a_keyframe_outlasts_a_release_that_moves_its_code_to_other_lines():
-    frozen = keyframes.freeze(adder(2), {}, 2**20)
-    frozen["root"][2][2] += 7  # the closure's first line
-    assert keyframes.thaw(frozen, {})(3) == 5
+def replay_trimmed(folder, policy, changes=None):
+    record(folder, changes, wanderer(policy=policy), steps=1500)
+    trim(folder)
+    return midstride.replay(folder)
 
 
-def adder(amount):
-    return lambda value: value + amount
+def test_a_policy_without_save_is_verified_from_the_next_episodes_start(tmp_path, small_files):
+    saving, stateless, forgetting = (
+        replay_trimmed(tmp_path / name, name) for name in ("SavingWandering", "Stateless", "Forgetting")
+    )
+    for replayed in (saving, stateless, forgetting):
+        assert replayed.ok and replayed.weights_match, replayed
+    assert len(saving.limits) == len(stateless.limits) == 1
+    assert "from the next episode's start" in forgetting.limits[1]
+    # An episode has 50 actions and one acknowledgement, and the run's last reading ends one.
+    assert forgetting.commands % 51 == 0 and forgetting.commands > 500
+
+
+def test_a_policy_without_save_that_remembers_across_episodes_is_not_called_a_difference(tmp_path, small_files):
+    replayed = replay_trimmed(tmp_path, "Counting")
+    assert not replayed.ok and replayed.difference is None and "keeps state between episodes" in str(replayed)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"run.placement": "agent-thread", "agent.learn_first": True},
+        {"run.placement": "inline", "perception.actions": 2, "perception.history": 2, "run.evaluate_every": 2},
+    ],
+)
+def test_a_keyframe_holds_waiting_commands_and_history(tmp_path, small_files, changes):
+    replayed = replay_trimmed(tmp_path, "SavingWandering", changes)
+    assert replayed.ok and replayed.weights_match and replayed.commands > 500, replayed
+
+
+def test_a_keyframe_of_another_version_is_named_and_not_loaded(tmp_path, small_files, monkeypatch):
+    assert replay_trimmed(tmp_path, "SavingWandering").ok
+    monkeypatch.setattr("midstride.actors.node.ActorNode.state_version", 2)
+    replayed = midstride.replay(tmp_path)
+    assert not replayed.ok and "The actor's keyframe cannot be loaded: another release" in str(replayed)
 
 
 @pytest.mark.parametrize(
@@ -113,9 +154,15 @@ def test_a_summary_with_other_weights_fails(tmp_path):
     assert not replayed.ok and replayed.weights_match is False
 
 
-def test_a_resumed_run_replays_across_its_stretches(tmp_path):
-    record_agent("sac", tmp_path, steps=150)
+@pytest.mark.parametrize("agent", ["sac", "pipeline", "planner", "tiles"])
+def test_a_resumed_run_replays_across_its_stretches(tmp_path, agent):
+    record_agent(agent, tmp_path, steps=150)
     assert assert_complete(tmp_path, midstride.resume(tmp_path, steps=150, quiet=True)).commands >= 298
+
+
+def test_a_run_resumed_from_an_earlier_checkpoint_replays(tmp_path):
+    record_agent("sac", tmp_path, steps=1200)
+    assert_complete(tmp_path, midstride.resume(tmp_path, steps=150, checkpoint="best", quiet=True))
 
 
 @pytest.mark.parametrize("node", ["world", "perception", "actor", "learner"])
@@ -144,12 +191,14 @@ def test_the_disk_bound_holds_throughout_and_the_rest_replays(tmp_path, monkeypa
     assert replayed.commands > 300 and replayed.verified_seconds[0][0] > 15
 
 
-def test_an_agent_that_is_not_data_replays_from_the_start_and_says_when_it_cannot(tmp_path):
-    target = wanderer("support.recorded:Noisy", holds="generator")
+def test_an_agent_whose_save_raises_replays_from_the_start_and_says_when_it_cannot(tmp_path, monkeypatch):
+    monkeypatch.setattr("midstride.running.session._WRITE_EVERY_S", 0.0)
+    target = wanderer("support.recorded:Noisy", policy="FailingToSave")
     assert_complete(tmp_path / "whole", record(tmp_path / "whole", None, target, steps=100))
     result = record(tmp_path / "cut", {"run.recording": "1MB"}, target, steps=6000)
     replayed = midstride.replay(tmp_path / "cut")
     assert not replayed.ok and "Nothing could be verified" in str(replayed)
+    assert "saving its state raised NotImplementedError: not yet" in str(replayed)
     assert result.summary["status"] == "finished"
 
 

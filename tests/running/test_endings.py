@@ -7,7 +7,9 @@ import pytest
 
 import midstride
 from midstride import DeviceFault, RunFailed
-from midstride.devices.node import WorldConfig, WorldNode
+from midstride.devices.control import WorldConfig
+from midstride.devices.node import WorldNode
+from midstride.devices.wrappers import UserDevice
 from midstride.reports.diagnosis import diagnose
 from midstride.runtime.clocks.in_process import start_in_process
 from midstride.runtime.messages import Beat, Notice, Observation, Orders
@@ -157,7 +159,7 @@ class Bench:
         rules = WorldConfig(10 * MS, 50 * MS, lease_ns=100_000 * MS)
 
         def make_world(context, _):
-            self.world = WorldNode(context, self.device, rules, {})
+            self.world = WorldNode(context, UserDevice(self.device), rules, {})
             return self.world
 
         def make_self(context, _):
@@ -166,7 +168,7 @@ class Bench:
 
         nodes = {
             "world": NodeSpec(DRIVER, WorldNode.inputs, WorldNode.outputs, make_world, 0),
-            "bench": NodeSpec(DRIVER, tuple(self.handlers), (Orders,), make_self, 0),
+            "bench": NodeSpec(DRIVER, ("observations", "reports"), ("orders",), make_self, 0),
         }
         self.worker = start_in_process(Plan(nodes, (0,)), nodes, lambda: self.now_ns, lambda _: None)
 

@@ -16,7 +16,7 @@ from midstride.actors.weights import WeightsSubscriber
 from midstride.learners.deep import sac
 from midstride.learners.deep.off_policy import ReplayLearner
 from midstride.learners.deep.replay import feed
-from midstride.runtime.storage.store import read_summary
+from midstride.runtime.storage.run_folder import read_summary
 
 from support import oracle, toys
 from support.processes import MIDSTRIDE, wait_for
@@ -133,7 +133,7 @@ def test_the_learner_recomputes_what_the_stages_gave(spied, variant, device, nam
     steps, memory, trained = spied.steps, spied.rule.memory, getattr(spied.rule, name)
     assert len(steps) > 40
     assert (len(Counter(map(lags, steps))) > 1) == bool(faults)
-    batch, tape = memory.new_batch(len(steps)), network.new_tape(trained.layout, len(steps))
+    batch, activations = memory.new_batch(len(steps)), network.new_activations(trained.layout, len(steps))
     batch.spans[:, 0], batch.spans[:, 1] = np.arange(len(steps)), 1
     memory.gather(batch)
     for seen, choices in [
@@ -142,9 +142,9 @@ def test_the_learner_recomputes_what_the_stages_gave(spied, variant, device, nam
     ]:
         live = np.array([spied.heads[choice.extras.tobytes()] for choice in choices])
         assert live.std(0).min() > 1e-3
-        feed(seen, trained.layout, tape)
-        network.forward(trained.layout, trained.parameters, tape)
-        np.testing.assert_allclose(network.outputs(trained.layout, tape), live, atol=1e-6)
+        feed(seen, trained.layout, activations)
+        network.forward(trained.layout, trained.parameters, activations)
+        np.testing.assert_allclose(network.outputs(trained.layout, activations), live, atol=1e-6)
         read = (np.array([choice.extras for choice in choices]).reshape(len(steps), -1, 3) - MEAN) * SCALE
         first, *skips = read.swapaxes(0, 1)
         np.testing.assert_allclose(oracle.network(trained.layout, trained.parameters, first, skips), live, atol=1e-5)
@@ -222,7 +222,7 @@ def test_spoilt_activations_never_act(spied, device):
     summary = toys.play(target=pipelined("skip", device, faults=faults), episodes=1).summary
     assert summary["counts"]["activations_not_finite"] >= 19
     assert len([ms for ms, _ in toys.writes() if 135 < ms < 300]) == 1  # the safe action
-    assert np.isfinite(spied.rule.memory.replay.table[:50]).all()
+    assert np.isfinite(spied.rule.memory.buffer.table[:50]).all()
 
 
 def test_it_learns_then_resumes_and_evaluates(tmp_path):

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 
 from midstride import RunFailed
-from midstride.actors.perception.history import PerceptionNode
+from midstride.actors.perception.node import PerceptionNode
+from midstride.devices.control import Control
 from midstride.devices.node import _ACTING, WorldNode
 from midstride.devices.spaces import Actions
 from midstride.learners.deep.replay import ReplayBuffer
 from midstride.learners.node import LearnerNode
 from midstride.running import plan as builder
+from midstride.runtime.routing import Inbox
 from midstride.runtime.worker import Worker
 
 from support import chaos, chaos_pipeline
@@ -107,8 +109,8 @@ def before(owner, name, change):
     return owner, name, lambda self, *arguments: method(self, *change(self, *arguments))
 
 
-def forget_incarnation(worker, envelope):
-    return ((envelope[0], worker._roster[envelope[0]], *envelope[2:]),)
+def forget_incarnation(inbox, envelope):
+    return ((envelope[0], inbox.roster[envelope[0]], *envelope[2:]),)
 
 
 def forget_episode(world, command, obey=WorldNode._on_command):
@@ -120,7 +122,7 @@ def forget_episode(world, command, obey=WorldNode._on_command):
 
 
 def forget_losses(learning, step):
-    learning._number = step.number - 1
+    learning._last_number = step.number - 1
     return (step,)
 
 
@@ -131,15 +133,15 @@ def forget_total(world, *arguments):
 
 MUTATIONS = {
     "expired": before(WorldNode, "__init__", lambda _, c, d, rules, s: (c, d, replace(rules, expiry_ns=10**10), s)),
-    "left standing": (WorldNode, "_watch_expiry", lambda *_: None),
+    "left standing": (Control, "watch_expiry", lambda *_: None),
     "finite": (Actions, "for_device", lambda _, action: action),
     "old episode": (WorldNode, "_on_command", forget_episode),
-    "old incarnation": before(Worker, "receive", forget_incarnation),
+    "old incarnation": before(Inbox, "receive", forget_incarnation),
     "reward": before(WorldNode, "_publish", forget_total),
     "gap": before(PerceptionNode, "_on_observation", lambda _, observation: (observation._replace(gaps=0),)),
     "false join": before(LearnerNode, "_on_transition", forget_losses),
     "queue": before(Worker, "__init__", lambda _, name, plan, *rest: (name, replace(plan, queue_length=9999), *rest)),
-    "fresh weights": (LearnerNode, "_restore", lambda *_: None),
+    "fresh weights": (LearnerNode, "_start_from_checkpoint", lambda *_: None),
     "saved replay": before(LearnerNode, "_on_orders", lambda _, o: (o._replace(saved_rows=o.saved_rows + 1),)),
     "recovery": (builder, "_BEAT_NS", 2000 * MS),
 }

@@ -1,10 +1,11 @@
-"""What keeps short periods on time: the alarm, tapes packed in pieces, and a world that never sleeps."""
+"""What keeps short periods on time: the alarm, traces packed in pieces, and a world that never sleeps."""
 
 import os
 import select
 import time
 from contextlib import closing
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,8 +18,10 @@ from midstride.runtime.clocks.wall import Alarm
 from midstride.runtime.durations import MICROSECOND, MILLISECOND, NEVER
 from midstride.runtime.messages import Command, State
 from midstride.runtime.node import NodeSpec, Plan, Tracing
-from midstride.runtime.recording.packing import unpack
-from midstride.runtime.recording.trace import CALL_COLUMNS, SEND_COLUMNS, Tracer, untable
+from midstride.runtime.recording.trace_format import CALL_COLUMNS, SEND_COLUMNS, unpack_table
+from midstride.runtime.recording.trace_writer import TraceWriter
+from midstride.runtime.topics import TOPICS
+from midstride.runtime.transport.packing import unpack
 
 
 def test_an_alarm_never_rings_early_and_repeats_on_its_own_grid():
@@ -38,31 +41,37 @@ def answering(tracer, numbers):
     """As an actor that answers each state with a command."""
     for number in numbers:
         state, action = State(1, number, number, 0.0, 0, 0, False, np.zeros(1)), np.full(2, number, np.float32)
-        tracer.calls += print, ("there", 0, number, number, state), 10 * number, 10 * number + 1, 0
-        tracer.sent.append(("here", 0, number, number, Command(1, number, number, action, True)))
+        tracer.calls += print, ("there", 0, number, number, TOPICS["states"], state), 10 * number, 10 * number + 1, 0
+        tracer.sent.append(("here", 0, number, number, TOPICS["commands"], Command(1, number, number, action, True)))
 
 
 @pytest.mark.parametrize("ending", ["in pieces", "by a checkpoint"])
-def test_a_tape_packed_over_many_cycles_holds_every_step_once_and_in_order(ending):
+def test_a_batch_packed_over_many_cycles_holds_every_step_once_and_in_order(ending):
     nodes = {
-        "actor": NodeSpec("here", (State,), (Command,), None, NEVER),
+        "actor": NodeSpec("here", ("states",), ("commands",), None, NEVER),
         "eyes": NodeSpec("there", (), (), None, NEVER),
     }
     plan = Plan(nodes, (0,), tracing=Tracing(100 * MICROSECOND, 2**14, 2**20, NEVER))
-    tracer, tapes = Tracer("here", 0, plan, count(step=10 * MICROSECOND).__next__), []  # each look at the clock: 10 µs
-    tracer._owners = {print: 1}
+    batches = []
+    now = count(step=10 * MICROSECOND).__next__  # each look at the clock takes 10 µs
+    own = SimpleNamespace(send=batches.append)
+    tracer = TraceWriter(
+        SimpleNamespace(name="here", incarnation=0, plan=plan, now=now, own_context=lambda: own), plan.tracing
+    )
+    tracer.on_start({"actor": SimpleNamespace(handlers={State: print})}, restored=False)
     answering(tracer, range(1, 201))
     for number in range(201, 240 if ending == "in pieces" else 204):
-        tapes += filter(None, [tracer.advance()])
-        assert not tapes or number > 205
+        tracer.between_cycles()
+        assert not batches or number > 205
         answering(tracer, [number])
-    assert len(tapes) == (ending == "in pieces")
-    first, second = (unpack(tape.contents) for tape in [*tapes, *tracer.pack()])
+    assert len(batches) == (ending == "in pieces")
+    tracer.flush(None)
+    first, second = (unpack(batch.contents) for batch in batches)
     assert (first["batch"], second["batch"]) == (0, 1)
-    for tape, numbers in ((first, range(1, 201)), (second, range(201, number + 1))):
-        assert untable(tape["calls"], CALL_COLUMNS)["began_ns"].tolist() == [10 * it for it in numbers]
-        assert untable(tape["sends"], SEND_COLUMNS)["number"].tolist() == [*numbers]
-        assert tape["commands"]["action"].tolist() == [[it, it] for it in numbers]
+    for batch, numbers in ((first, range(1, 201)), (second, range(201, number + 1))):
+        assert unpack_table(batch["calls"], CALL_COLUMNS)["began_ns"].tolist() == [10 * it for it in numbers]
+        assert unpack_table(batch["sends"], SEND_COLUMNS)["number"].tolist() == [*numbers]
+        assert batch["sent"]["actor"]["commands"]["action"].tolist() == [[it, it] for it in numbers]
 
 
 @pytest.mark.parametrize(

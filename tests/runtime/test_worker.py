@@ -1,9 +1,10 @@
-"""The scheduler's order of work, with no driver."""
+"""The scheduler's order of work, with no loop."""
 
 from midstride import Choice, Transition
 from midstride.runtime.durations import NEVER
-from midstride.runtime.messages import QUEUE_LENGTH, Command, Notice
+from midstride.runtime.messages import Command, Notice
 from midstride.runtime.node import Handover, NodeSpec, Plan
+from midstride.runtime.topics import QUEUE_LENGTH, TOPICS
 from midstride.runtime.worker import Worker
 
 
@@ -22,7 +23,9 @@ class Bench:
         self.log, self.now_ns, self.sequence = [], 0, 0
         self.handlers = dict.fromkeys((Command, Transition), self.handle)
         self.react = react
-        plan = Plan({"node": NodeSpec("here", (Command, Transition), (Notice,), self.make, NEVER)}, (0,), NEVER // 2)
+        plan = Plan(
+            {"node": NodeSpec("here", ("commands", "transitions"), ("commands",), self.make, NEVER)}, (0,), NEVER // 2
+        )
         self.worker = Worker("here", plan, {"here": 0, "there": 1}, lambda: self.now_ns, bool, self.transmit)
         self.worker.start(Handover())
         self.log.clear()
@@ -47,7 +50,8 @@ class Bench:
     def deliver(self, *messages, incarnation=1):
         for message in messages:
             self.sequence += 1
-            self.worker.receive(("there", incarnation, self.sequence, 0, message))
+            topic = TOPICS["commands" if type(message) is Command else "transitions"]
+            self.worker.receive(("there", incarnation, self.sequence, 0, topic, message))
 
     def drain(self):
         while self.worker.work() <= self.now_ns:

@@ -148,7 +148,7 @@ class Scribe:
         self.diverges_at, self.made_ns = diverges_at, trace.now()
 
     def observe(self, step):
-        if not step.number:  # the rehearsal's
+        if not step.number:  # the dry run's
             return
         if not np.isfinite([*step.state, *step.next_state, *step.choice.action, step.reward]).all():
             trace.require("finite", False, step)
@@ -213,7 +213,7 @@ class Haunted(VirtualHost):
 
     def advance(self, events):
         super().advance(events)
-        queues = [len(process.worker._queued) for name, process in self._processes.items() if name != "driver"]
+        queues = [len(process.worker.inbox.queued) for name, process in self._processes.items() if name != "driver"]
         self.most_queued, self.most_events = max([self.most_queued, *queues]), max(self.most_events, len(self._events))
 
     def _spawn(self, name, *rest):

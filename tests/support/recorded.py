@@ -29,13 +29,25 @@ AGENTS = {
 }
 
 
+SMALL = {"agent.updates_per_step": 1, "agent.hidden": 16, "agent.batch": 8, "agent.replay_size": 500}
+EVERY_AGENT = AGENTS | {
+    "dqn": ("CartPole-v1", SMALL),
+    "sequential": ("CartPole-v1", SMALL | {"agent.pipeline": "sequential", "perception.actions": 1}),
+    "deep-temporl": ("Pendulum-v1", SMALL | {"agent.kind": "temporl"}),
+    "tiles": ("mountain-car", {"perception.tiles": 3, "perception.tilings": 2}),
+    "table": ("cliff-walking", {}),
+    "temporl": ("temporl-grid", {}),
+    "monte-carlo": ({"world": {"kind": "grid"}, "agent": {"kind": "monte-carlo"}}, {}),
+}
+
+
 def record(out, changes=None, target=None, **options):
-    """A virtual run with every call on tape."""
+    """A virtual run with every call recorded."""
     return toys.play({"run.replayable": True} | (changes or {}), target, out=out, **options)
 
 
 def record_agent(name, out, changes=None, **options):
-    target, own = AGENTS[name]
+    target, own = EVERY_AGENT[name]
     return record(out, own | (changes or {}), target, **options)
 
 
@@ -68,15 +80,49 @@ class Wandering:
         return Choice([self.level])
 
 
+class SavingWandering(Wandering):
+    def save(self):
+        return {"memory": np.array([self.level, self.choices])}
+
+    def restore(self, saved):
+        self.level, self.choices = saved["memory"].tolist()
+
+
+class Forgetting(Wandering):
+    """It has no `save`, and its state lasts for one episode."""
+
+    def begin_episode(self):
+        self.level = 0.0
+
+
+class Stateless(Wandering):
+    def choose(self, weights, state, rng):
+        return Choice([np.sin(state[0] + rng.random() + weights["seen"][0])])
+
+
+class Counting(Wandering):
+    """It has no `save`, and its state lasts for the whole run."""
+
+    def choose(self, weights, state, rng):
+        self.choices += 1
+        return Choice([np.sin(self.choices)])
+
+
+class FailingToSave(SavingWandering):
+    def save(self):
+        raise NotImplementedError("not yet")
+
+
+POLICIES = {kind.__name__: kind for kind in (Counting, SavingWandering, Forgetting, Stateless, FailingToSave)}
+
+
 class Unseeded(toys.Listener):
     def weights(self):
         return {"seen": self.seen, "unused": np.array([random.random()])}
 
 
-def wandering(problem, rng, unseeded_at=None, unseeded_learner=False, holds=None):
-    policy = Wandering(unseeded_at)
-    policy.held = {None: None, "generator": (n for n in range(3))}[holds]
-    return Agent(policy, Unseeded() if unseeded_learner else toys.Listener())
+def wandering(problem, rng, unseeded_at=None, unseeded_learner=False, policy="SavingWandering"):
+    return Agent(POLICIES[policy](unseeded_at), Unseeded() if unseeded_learner else toys.Listener())
 
 
 def wanderer(device="support.toys:Counter", **options):
@@ -84,13 +130,6 @@ def wanderer(device="support.toys:Counter", **options):
         "world": {"kind": device, "options": {"length": 50}},
         "agent": {"kind": "support.recorded:wandering", "options": options},
     }
-
-
-def tapes(folder):
-    from midstride.commands.read import recorded
-    from midstride.runtime.recording.packing import unpack
-
-    return [unpack(data) for topic, _, data in recorded(folder) if topic == "/tapes"]
 
 
 def midstride_command(*arguments):

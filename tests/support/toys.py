@@ -41,7 +41,7 @@ class Counter:
         self.step += 1
         if self.step == self.raises_at:
             raise ZeroDivisionError("the toy broke")
-        self.buffer[0] = self.step  # reused, as drivers do
+        self.buffer[0] = self.step  # reused, as real devices do
         return Sample(self.buffer, self.step, **{self.ending: self.step == self.length})
 
     def halt(self):
@@ -75,7 +75,7 @@ class Listener:
         self.seen = np.zeros(1)
 
     def observe(self, step):
-        if step.number:  # those of the rehearsal have none
+        if step.number:  # those of the dry run have none
             observed.append(step)
         self.seen += 1
 

@@ -1,10 +1,11 @@
 """What is recorded, and that it can be read after anything."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
-from collections import defaultdict, deque
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,10 +13,9 @@ from mcap.reader import make_reader
 
 import midstride
 from midstride import BadInput
-from midstride.runtime.recording import keyframes
 from midstride.runtime.recording import mcap_files as segments
-from midstride.runtime.recording.packing import column, pack, unpack
-from midstride.runtime.storage.store import read_summary
+from midstride.runtime.storage.run_folder import read_summary
+from midstride.runtime.transport.packing import column, pack, unpack
 
 from support import toys
 from support.processes import WITH_TOYS, wait_for
@@ -57,7 +57,7 @@ def test_a_resumed_run_reads_as_one(tmp_path):
 
 def test_recording_changes_nothing_and_no_folder_records_nothing(tmp_path, monkeypatch):
     recorded = record_agent("sac", tmp_path, steps=250).summary
-    monkeypatch.setattr("midstride.runtime.worker.Taper", None)
+    monkeypatch.setattr("midstride.runtime.recording.trace_writer.TraceWriter", None)
     assert record_agent("sac", False, steps=250).summary["weights_sha256"] == recorded["weights_sha256"]
 
 
@@ -94,18 +94,44 @@ def test_an_unfinished_file_opens_in_the_reference_reader_and_any_prefix_in_ours
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(segments, "FORMAT", 3)
+    monkeypatch.setattr(segments, "FORMAT", 4)
     toys.play(steps=20, out=tmp_path)
     monkeypatch.undo()
     for command in (midstride.read, midstride.replay):
-        with pytest.raises(BadInput, match=r"format 3.*Upgrade"):
+        with pytest.raises(BadInput, match=r"format 4.*Upgrade"):
             command(tmp_path)
 
 
 def test_the_stored_form_of_arrays_is_fixed():
-    packed = bytes.fromhex("81a161c70d0193a33c69329102c40401000200")
-    assert pack({"a": np.array([1, 2], np.int16)}) == packed
-    assert unpack(packed)["a"].tolist() == [1, 2]
+    flat, shaped = (bytes.fromhex(text) for text in ("d61201000200", "c70e0193a33c6932920102c40401000200"))
+    assert (pack(np.int16([1, 2])), pack(np.int16([[1, 2]]))) == (flat, shaped)
+    assert (unpack(flat).tolist(), unpack(shaped).tolist()) == ([1, 2], [[1, 2]])
+    assert unpack(bytes.fromhex("81a161c70d0193a33c69329102c40401000200"))["a"].tolist() == [1, 2]  # formats 1 and 2
+
+
+def test_a_recording_outlasts_a_release_with_more_kinds_topics_and_fields(tmp_path):
+    record(tmp_path / "run", None, wanderer(), steps=120)
+    midstride.resume(tmp_path / "run", steps=120, quiet=True)
+    later = tmp_path / "later" / "midstride"
+    shutil.copytree(Path(midstride.__file__).parent, later, ignore=shutil.ignore_patterns("__pycache__"))
+
+    def change(path, old, new):
+        text = (later / path).read_text()
+        assert old in text
+        (later / path).write_text(text.replace(old, new, 1))
+
+    change("runtime/topics.py", "TOPICS = {", "class Frame(NamedTuple):\n    pixels: int\n\n\nTOPICS = {")
+    frames = 'Topic("frames", NEWEST, 99, kinds=(Frame,), recorded="whole"), '
+    change("runtime/topics.py", 'Topic("commands"', f'{frames}Topic("commands"')
+    change("actors/perception/node.py", 'outputs = ("states",)', 'outputs = ("frames", "states")')
+    change("runtime/messages.py", "    keyframe: int = 0", "    volume: int = 7\n    keyframe: int = 0")
+    change("runtime/messages.py", "    captured_ns: Captured", "    success: bool = False\n    captured_ns: Captured")
+    change("actors/perception/node.py", "acted_by, captured_ns = observation", "acted_by, _, captured_ns = observation")
+    script = "import midstride as m; print(m.__file__, m.replay('run').complete, len(m.read('run').steps['reward']))"
+    environment = WITH_TOYS | {"PYTHONPATH": f"{later.parent}:{WITH_TOYS['PYTHONPATH']}"}
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    rows = len(midstride.read(tmp_path / "run").steps["reward"])
+    assert printed.split() == [str(later / "__init__.py"), "True", str(rows)]
 
 
 def test_a_full_disk_loses_nothing_once_it_is_freed(tmp_path, monkeypatch):
@@ -132,37 +158,6 @@ def test_a_bound_that_is_no_size_is_refused(size):
         toys.play({"run.recording": size}, steps=1)
 
 
-class Knot:
-    __slots__ = ("__dict__", "slotted")
-
-    def __init__(self):
-        self.slotted, self.itself, self.huge = {1, 2}, self, -(2**100)
-        self.whole = np.arange(24.0).reshape(4, 6)
-        self.view, self.mostly_empty = self.whole[1:, ::-2], np.zeros(10**6)
-        self.rng, self.queue = np.random.default_rng(1), deque([midstride.Choice(np.float32(2))], maxlen=3)
-        self.counts, self.records = defaultdict(list), np.ones(2, np.dtype([("a", "i1"), ("b", "f8")], align=True))
-        whole = self.whole
-        self.total, self.method = lambda scale=2: scale * whole.sum(), self.queue.append
-
-
-def test_a_keyframe_keeps_aliases_cycles_closures_and_random_state():
-    knot = Knot()
-    knot.mostly_empty[5] = knot.rng.random()
-    packed = pack(keyframes.freeze(knot, {}, 10**5))
-    copy = keyframes.thaw(unpack(packed), {})
-    assert copy.itself is copy and (copy.slotted, copy.huge) == ({1, 2}, -(2**100))
-    assert (copy.mostly_empty == knot.mostly_empty).all() and copy.rng.random() == knot.rng.random()
-    assert copy.records.dtype == knot.records.dtype and type(copy.queue[0].action) is np.float32
-    copy.view[:] = 0
-    assert copy.total() == 2 * (276 - 7 - 9 - 11 - 13 - 15 - 17 - 19 - 21 - 23) and knot.total() == 552
-    copy.method(copy.counts["new"])
-    assert (len(copy.queue), copy.queue.maxlen, len(knot.queue)) == (2, 3, 1)
-    with pytest.raises(keyframes.Unkeepable, match="too large"):
-        keyframes.freeze(knot, {}, 100)
-    with pytest.raises(keyframes.Unkeepable, match="generator"):
-        keyframes.freeze([(n for n in ())], {}, 100)
-
-
 def test_tensorboard_reads_the_scalars(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -174,7 +169,7 @@ def test_tensorboard_reads_the_scalars(tmp_path):
 
 
 def test_a_live_run_that_is_killed_leaves_a_recording_that_replays(tmp_path):
-    script = f"import midstride, recorded; midstride.run(recorded.wanderer(), out={str(tmp_path)!r}, quiet=True)"
+    script = f"import midstride, support.recorded as r; midstride.run(r.wanderer(), out={str(tmp_path)!r}, quiet=True)"
     process = subprocess.Popen([sys.executable, "-c", script], env=WITH_TOYS)
     try:
         wait_for(lambda: read_summary(tmp_path).get("steps", 0) >= 300 or process.poll() is not None)

@@ -18,10 +18,11 @@ from support.recorded import wanderer
 
 ON_SMALL_DISK = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=6m none disk && exec "$@"', "-"]
 SCRIPT = """
-import shutil, sys, midstride, recorded
+import shutil, sys, midstride
+from support import recorded
 
 def crowd(drive):
-    if sys.argv[1] == "crowded" and drive.store.tally.counts["steps"] > 3000:
+    if sys.argv[1] == "crowded" and drive.store.metrics.counts["steps"] > 3000:
         with open("disk/theirs", "ab", buffering=0) as file:
             free = shutil.disk_usage("disk").free
             file.write(bytes(min(free, 4_000_000 - file.tell())))
@@ -80,14 +81,14 @@ def test_a_checkpoint_that_does_not_fit_takes_the_room_of_the_oldest_recording(t
     toys.play(steps=20, out=tmp_path)
     midstride.resume(tmp_path, steps=20, quiet=True)
     oldest, second = sorted(tmp_path.glob("recording/*"))
-    write = midstride.runtime.storage.checkpoints.write_archive
+    write = midstride.runtime.storage.checkpoint_files.write_archive
 
     def within_quota(*arguments):
         if oldest.exists():
             raise OSError(122, "Disk quota exceeded")
         write(*arguments)
 
-    monkeypatch.setattr("midstride.runtime.storage.checkpoints.write_archive", within_quota)
+    monkeypatch.setattr("midstride.runtime.storage.checkpoint_files.write_archive", within_quota)
     result = midstride.resume(tmp_path, steps=20, quiet=True)
     assert second.exists() and not result.summary["counts"].get("saves_failed")
     assert any("drops its start" in notice for notice in result.summary["notices"])

@@ -6,16 +6,18 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from midstride import BadInput, Choice, Transition
-from midstride.runtime.messages import TOPICS, Command, Observation
+from midstride.runtime.messages import Command, Observation
+from midstride.runtime.topics import TOPICS
 from midstride.runtime.transport.codec import Codec, Malformed
 
-COMMAND = ("actor", 2, 7, 1234, Command(1, 10, 11, np.array([0.5], np.float32), True))
+COMMAND = ("actor", 2, 7, 1234, TOPICS["commands"], Command(1, 10, 11, np.array([0.5], np.float32), True))
 DTYPES = st.sampled_from(["?", "i1", "i4", "i8", "u1", "u8", "f2", "f4", "f8"])
 
 
 def round_trip(message):
     codec = Codec()
-    return codec.decode(codec.encode(("world", 0, 1, 2, message)), TOPICS[type(message)])[-1]
+    topic = next(topic for topic in TOPICS.values() if type(message) in topic.kinds)
+    return codec.decode(codec.encode(("world", 0, 1, 2, topic, message)), topic)[-1]
 
 
 def test_a_frame_is_plain_msgpack_with_its_header_first():
@@ -45,7 +47,7 @@ def test_a_damaged_frame_is_refused_or_still_a_command(data):
     at = data.draw(st.integers(0, len(frame) - 1))
     frame[at : at + data.draw(st.integers(0, 3))] = data.draw(st.binary(max_size=3))
     try:
-        message = Codec().decode(bytes(frame), TOPICS[Command])[-1]
+        message = Codec().decode(bytes(frame), TOPICS["commands"])[-1]
     except Malformed:
         return
     assert [type(field) for field in message[:3]] == [int] * 3
@@ -54,7 +56,7 @@ def test_a_damaged_frame_is_refused_or_still_a_command(data):
 
 def test_a_frame_on_another_topic_is_refused():
     with pytest.raises(Malformed):
-        Codec().decode(Codec().encode(COMMAND), TOPICS[Observation])
+        Codec().decode(Codec().encode(COMMAND), TOPICS["observations"])
 
 
 @pytest.mark.parametrize(("action", "words"), [(object(), "cannot carry"), (np.zeros(2**20), "over the limit")])

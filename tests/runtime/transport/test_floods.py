@@ -11,17 +11,18 @@ import numpy as np
 import psutil
 import pytest
 
-from midstride.runtime.messages import TOPICS, Command, Publication
+from midstride.runtime.messages import Command, Publication
+from midstride.runtime.topics import TOPICS
 from midstride.runtime.transport.codec import Codec, Malformed
 from midstride.runtime.transport.sockets import Links
 
-WEIGHTS, COMMANDS = TOPICS[Publication], TOPICS[Command]
+WEIGHTS, COMMANDS = TOPICS["weights"], TOPICS["commands"]
 VERSIONS, RECONNECTS = 10_000, 1000
 
 
 def publish(links, version, size=25_000):
     message = Publication(0, version, None, {"w": np.zeros(size, np.float32)}, [])
-    links.send("reader", WEIGHTS, Codec().encode(("sender", 0, version, 0, message)))
+    links.send("reader", WEIGHTS, Codec().encode(("sender", 0, version, 0, WEIGHTS, message)))
 
 
 def repeat_until_told(links, *weights):
@@ -55,7 +56,7 @@ def garble(folder):
     links, codec = Links(folder, "sender", [], [("reader", COMMANDS)]), Codec()
     for line in sys.stdin:
         kind, number = line.split()
-        good = codec.encode(("sender", 0, 1, 0, Command(int(number), 0, 0, 0, True)))
+        good = codec.encode(("sender", 0, 1, 0, COMMANDS, Command(int(number), 0, 0, 0, True)))
         frames = {"good": good, "cut": good[:-2], "noise": b"\xc1" * 40, "empty": b""}
         links.send("reader", COMMANDS, frames[kind] if kind in frames else bytes(int(kind)))
 
