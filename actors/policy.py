@@ -113,5 +113,7 @@ def _can_save(own: object) -> bool:
 
 
 def complete_policy(policy: Policy) -> Policy:
-    """The policy itself if it inherits from `Policy`, and otherwise an adapter that has every member."""
-    return policy if Policy in type(policy).__mro__ else AdaptedPolicy(policy)
+    """The policy itself if it already fits the whole protocol, and otherwise an adapter that does."""
+    if Policy in type(policy).__mro__ and _can_save(policy):
+        return policy
+    return AdaptedPolicy(policy)

@@ -1,7 +1,7 @@
 """The protocol of a learner, and the `Agent` that pairs one with its policies."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from numpy.random import Generator
 
@@ -44,33 +44,18 @@ class Learner(Protocol):
             publish(learner.weights())
 
     The caller copies what `weights`, `save` and `save_transient` return. A class of your own needs only `observe`,
-    `train`, `weights`, `save` and `restore`, and need not inherit from this one.
+    `train`, `weights`, `save` and `restore`, and need not inherit from this one. The attributes are only
+    read, so each may be a property.
     """
 
     train_s: float = 100e-6
     """The time that the virtual clock charges for each update."""
-
-    if TYPE_CHECKING:  # read-only to the caller, so a learner may give each as an attribute or as a property
-
-        @property
-        def updates(self) -> int | None:
-            return None
-
-        @property
-        def waiting(self) -> str:
-            return ""
-
-        @property
-        def replay(self) -> Journal | None:
-            return None
-
-    else:
-        updates = None
-        """Updates made so far, restored with the rest. With None, calls to `train` are counted."""
-        waiting = ""
-        """Why nothing is being learned yet, or "". It is shown to the user."""
-        replay = None
-        """A replay buffer that is checkpointed in pieces, and that `save` leaves out."""
+    updates: int | None = None
+    """Updates made so far, restored with the rest. With None, calls to `train` are counted."""
+    waiting: str = ""
+    """Why nothing is being learned yet, or "". It is shown to the user."""
+    replay: Journal | None = None
+    """A replay buffer that is checkpointed in pieces, and that `save` leaves out."""
 
     def observe(self, step: Transition) -> None:
         """Take in one step of experience."""
@@ -130,15 +115,15 @@ class AdaptedLearner(Learner):
                 setattr(self, name, getattr(own, name))
 
     @property
-    def updates(self) -> int | None:
+    def updates(self) -> int | None:  # type: ignore[override]
         return getattr(self._own, "updates", None)
 
     @property
-    def waiting(self) -> str:
+    def waiting(self) -> str:  # type: ignore[override]
         return getattr(self._own, "waiting", "")
 
     @property
-    def replay(self) -> Journal | None:
+    def replay(self) -> Journal | None:  # type: ignore[override]
         replay = getattr(self._own, "replay", None)
         return replay if _is_journal(replay) else None
 

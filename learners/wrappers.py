@@ -66,15 +66,15 @@ class LearnerWrapper(Learner):
         self.train_s = self.inner.train_s
 
     @property
-    def updates(self) -> int | None:
+    def updates(self) -> int | None:  # type: ignore[override]
         return self.inner.updates
 
     @property
-    def waiting(self) -> str:
+    def waiting(self) -> str:  # type: ignore[override]
         return self.inner.waiting
 
     @property
-    def replay(self) -> Journal | None:
+    def replay(self) -> Journal | None:  # type: ignore[override]
         return self.inner.replay
 
     def observe(self, step: Transition) -> None:

@@ -24,7 +24,8 @@ class Statistics:
         self.normaliser = np.zeros((3, size), np.float32)
         """Rows: the mean, the scale and the limit. The scale of a sensor that has never changed is 0."""
         if not enabled:
-            self.normaliser[1], self.normaliser[2] = 1, np.finfo(np.float32).max  # weights must be finite
+            self.normaliser[1] = 1
+            self.normaliser[2] = np.finfo(np.float32).max  # weights must be finite
 
     def add(self, state: Array) -> None:
         if self._enabled:
@@ -38,7 +39,8 @@ def _add(moments: Array, normaliser: Array, state: Array) -> None:
         count = moments[0, i] + 1
         step = state[i] - moments[1, i]
         mean = moments[1, i] + step / count
-        moments[0, i], moments[1, i] = count, mean
+        moments[0, i] = count
+        moments[1, i] = mean
         moments[2, i] += step * (state[i] - mean)
         deviation = np.sqrt(moments[2, i] / count)
         normaliser[0, i] = mean

@@ -10,16 +10,8 @@ from numpy.random import Generator
 
 from midstride.actors.nets.network import forward_s
 from midstride.actors.planning.model import Model
-from midstride.actors.planning.search import (
-    FAILED,
-    UNINFORMED,
-    new_tree,
-    restore_tree,
-    root_action,
-    save_tree,
-    set_root,
-    simulate,
-)
+from midstride.actors.planning.search import FAILED, UNINFORMED, root_action, set_root, simulate
+from midstride.actors.planning.tree import new_tree, restore_tree, save_tree
 from midstride.actors.policy import Policy
 from midstride.actors.saved_state import as_section, check_version, section, versioned
 from midstride.runtime.arrays import Array, Arrays, Weights

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from types import FunctionType
+from typing import SupportsFloat
 
 import numba
 import numpy as np
@@ -27,7 +28,7 @@ from midstride.actors.nets.simd import Intrinsic, Pointer
 from midstride.runtime.arrays import Array
 from midstride.runtime.errors import BadInput, explain
 
-StepResult = tuple[Sequence[float] | Array, float, bool]
+StepResult = tuple[Sequence[float] | Array, SupportsFloat, bool]
 Step = Callable[..., StepResult]
 """`step(state, action)` returns the next state, the reward, and whether the episode terminated."""
 

@@ -1,54 +1,26 @@
-"""Monte Carlo tree search with a network's priors and values, in preallocated arrays.
+"""Monte Carlo tree search with a network's priors and values.
 
 The selection rule is AlphaZero's PUCT (Silver et al. 2018). Action values are normalised by their range in the tree,
 as in MuZero (Schrittwieser et al. 2020), so that rewards may have any units.
 
 `set_root` begins a decision, `simulate` adds a vertex for each simulation, and `root_action` gives the answer. The
-first two take all the fields of a `Tree`. The root is vertex 0, and a parent always comes before its children.
+first two take all the fields of a `Tree`.
 
 A subtree that has been explored to all its ends is *solved*: its value is exact, and simulations go elsewhere. So a
 tree of n vertices is solved by n simulations, and the answer is then that of exhaustive search.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from midstride.actors.nets.compiled import inner, kernel
-from midstride.actors.nets.network import forward, new_activations
+from midstride.actors.nets.network import forward
 from midstride.actors.nets.simd import at
 from midstride.actors.perception.normaliser import normalise
-from midstride.actors.planning.model import Model, advance
-from midstride.runtime.arrays import Array, Arrays
-
-VERTEX = np.dtype(
-    [
-        ("value", np.float64),  # the mean of the network's value and the returns backed up; exact if solved
-        ("reward", np.float64),  # on the edge from its parent
-        ("count", np.int32),  # of the terms in that mean
-        ("parent", np.int32),
-        ("unsolved", np.int32),  # how many of its actions are unsolved; 0 for a terminal state
-        ("moved", np.int32),  # where `set_root` put it, or -1
-    ]
-)
-EDGE = np.dtype(
-    [("q", np.float64), ("prior", np.float32), ("visits", np.int32), ("child", np.int32), ("solved", np.int32)]
-)
-HEADER = np.dtype(
-    [
-        ("model", np.int64),  # the address of its function
-        ("repeat", np.int64),  # periods for which an action is kept, and so the length of an edge
-        ("discount", np.float64),  # of one period
-        ("least", np.int64),  # simulations for each decision; if these two differ, the budget is adaptive
-        ("most", np.int64),
-        ("size", np.int64),  # vertices in use
-        ("done", np.int64),  # simulations since `set_root`
-        ("low", np.float64),  # the range of Q, by which it is normalised
-        ("high", np.float64),
-        ("network_value", np.float64),  # the network's value of the root
-    ]
-)
+from midstride.actors.planning.model import advance
+from midstride.actors.planning.tree import DEEPEST, clear_vertex, keep_subtree
+from midstride.runtime.arrays import Array
 
 # The places in the weight "scales". A state's value is BASELINE + UNIT × the network's last output.
 UNIT = 0
@@ -65,65 +37,9 @@ SCALES = 6
 
 FAILED = -1
 """Returned when the model failed. `Model.trouble` says why."""
-DEEPEST = 100
-"""Edges below the root. It bounds the time of one simulation."""
-
-_CHANGING_HEADER_FIELDS = ("size", "done", "low", "high", "network_value")
 _UNIFORM = 0.1  # share of each prior, so that no action is ruled out for good
 _MATCH = 1e-3  # in standard deviations: a state this near to the one predicted keeps its subtree
 _JUDGE_EVERY = 8  # simulations between two checks of an adaptive budget
-
-
-class Tree(NamedTuple):
-    """A search tree and its scratch space. Only the first `header["size"]` vertices are in use."""
-
-    header: Array
-    """One HEADER."""
-    vertices: Array
-    """[capacity] of VERTEX."""
-    edges: Array
-    """[capacity, actions] of EDGE. A `child` of 0 means that the action has not been tried."""
-    states: Array
-    """[capacity, state size]."""
-    path: Array
-    """[DEEPEST, 3]: a vertex, the action that PUCT chose, and the action that was followed."""
-    exchange: Array
-    """The array through which the model is called."""
-    layout: Array
-    """The network's. Its outputs are a logit for each action, and then the value."""
-    activations: Array
-
-
-def vertex_bytes(state_size: int, actions: int) -> int:
-    return VERTEX.itemsize + actions * EDGE.itemsize + 8 * state_size
-
-
-def new_tree(model: Model, layout: Array, capacity: int, discount: float, repeat: int, least: int, most: int) -> Tree:
-    """`capacity` is in vertices, and more than `most`. The model must outlive the tree."""
-    header = np.array([(model.address, repeat, discount, least, most, 0, 0, 0, 0, 0)], HEADER)
-    edges = np.zeros((capacity, layout["outputs"][-1] - 1), EDGE)
-    states = np.zeros((capacity, layout["inputs"][0]))
-    path = np.zeros((DEEPEST, 3), np.int64)
-    return Tree(
-        header, np.zeros(capacity, VERTEX), edges, states, path, model.exchange, layout, new_activations(layout, 1)
-    )
-
-
-def save_tree(tree: Tree) -> Arrays:
-    """The part of the tree that is in use, as plain arrays."""
-    size = int(tree.header[0]["size"])
-    saved = {"states": tree.states[:size]}
-    saved |= {f"header.{field}": tree.header[field] for field in _CHANGING_HEADER_FIELDS}
-    saved |= {f"vertices.{field}": tree.vertices[field][:size] for field in VERTEX.names or ()}
-    saved |= {f"edges.{field}": tree.edges[field][:size] for field in EDGE.names or ()}
-    return saved
-
-
-def restore_tree(tree: Tree, saved: Arrays) -> None:
-    """Fill a tree of the same settings with what `save_tree` returned."""
-    tree.header["size"] = len(saved["states"])
-    for name, view in save_tree(tree).items():
-        view[...] = saved[name]
 
 
 @kernel
@@ -157,10 +73,10 @@ def set_root(
             states[0, i] = exchange[width + 1 + i]
     size = 0
     if kept and vertices[kept]["count"] > 1 and _matches_root(states, kept, normaliser):
-        size = _keep_subtree(vertices, edges, states, tree["size"], kept)
+        size = keep_subtree(vertices, edges, states, tree["size"], kept)
     if not size or size + tree["most"] > len(vertices):
         size = 0
-        _clear_vertex(vertices, edges, 0)
+        clear_vertex(vertices, edges, 0)
     tree["network_value"] = _evaluate(edges, states, 0, layout, activations, parameters, normaliser, scales)
     if not size:
         vertices[0]["value"] = tree["network_value"]
@@ -195,7 +111,7 @@ def simulate(
         if not leaf:
             leaf = tree["size"]
             parent, action = path[depth - 1, 0], path[depth - 1, 2]
-            _clear_vertex(vertices, edges, leaf)
+            clear_vertex(vertices, edges, leaf)
             vertex = vertices[leaf]
             source = parent
             weight = 1.0
@@ -268,21 +184,6 @@ def _matches_root(states: Array, index: int, normaliser: Array) -> bool:
         if error * normaliser[1, i] > _MATCH or (error and not normaliser[1, i]):
             return False
     return True
-
-
-@inner
-def _clear_vertex(vertices: Array, edges: Array, index: int) -> None:
-    vertex = vertices[index]
-    vertex["value"] = 0.0
-    vertex["reward"] = 0.0
-    vertex["count"] = 1
-    vertex["unsolved"] = edges.shape[1]
-    for action in range(edges.shape[1]):
-        edge = edges[index, action]
-        edge["q"] = 0.0
-        edge["visits"] = 0
-        edge["child"] = 0
-        edge["solved"] = 0
 
 
 @inner
@@ -388,32 +289,3 @@ def _budget_is_spent(header: Array, vertices: Array, edges: Array, scales: Array
     doubt = 1 - (1 - wrong) * (1 - close / 2)
     deserved = tree["least"] * (tree["most"] / tree["least"]) ** doubt
     return bool(first - second > deserved - tree["done"])
-
-
-@inner
-def _keep_subtree(vertices: Array, edges: Array, states: Array, size: int, root: int) -> int:
-    """Move a subtree to the front, and return its size. The root's state is left as it is."""
-    kept = 1
-    vertices[root]["moved"] = 0
-    for index in range(root + 1, size):
-        parent = vertices[index]["parent"]
-        if parent >= root and vertices[parent]["moved"] >= 0:
-            vertices[index]["moved"] = kept
-            vertices[index]["parent"] = vertices[parent]["moved"]
-            kept += 1
-        else:
-            vertices[index]["moved"] = -1
-    for index in range(root, size):
-        place = vertices[index]["moved"]
-        if place < 0:
-            continue
-        vertices[place] = vertices[index]
-        for action in range(edges.shape[1]):
-            edges[place, action] = edges[index, action]
-            edge = edges[place, action]
-            if edge["child"]:
-                edge["child"] = vertices[edge["child"]]["moved"]
-        if place:
-            for i in range(states.shape[1]):
-                states[place, i] = states[index, i]
-    return kept

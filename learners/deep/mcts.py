@@ -106,7 +106,9 @@ class MctsRule:
         return not min(first, periods * first) <= step.reward <= max(first, periods * first)
 
     def update(self, number: int, rng: Generator) -> None:
-        memory, network, batch = self.memory, self.network, self._batch
+        memory = self.memory
+        network = self.network
+        batch = self._batch
         memory.sample(batch, 1, rng)
         search_gradient(network, batch.states, batch.actions, memory.reward_scale / REWARDS_PER_UNIT, memory.baseline)
         adam(network.parameters, network.gradient, network.moments, self._step_size, number)

@@ -50,23 +50,16 @@ class ReplayLearner(Learner):
     def __init__(self, rule: UpdateRule, updates_per_step: float, warmup: int) -> None:
         self.rule = rule
         self.train_s = rule.update_s
+        self.replay: ReplayBuffer = rule.memory.buffer
         self._memory = rule.memory
-        self._updates = 0
+        self.updates: int = 0
         self._updates_per_step = updates_per_step
         self._warmup = warmup
         self._updates_per_piece = max(1, int(PIECE_S / rule.update_s))
         self._owed = 0.0
 
     @property
-    def updates(self) -> int:
-        return self._updates
-
-    @property
-    def replay(self) -> ReplayBuffer:
-        return self._memory.buffer
-
-    @property
-    def waiting(self) -> str:
+    def waiting(self) -> str:  # type: ignore[override]
         steps = self._collected()
         return f"collecting experience: {steps} of {self._warmup} steps (agent.warmup)" if steps < self._warmup else ""
 
@@ -80,9 +73,9 @@ class ReplayLearner(Learner):
         if not len(self._memory.buffer) or self._collected() < self._warmup:
             return False
         for _ in range(min(self._updates_per_piece, int(self._owed))):
-            self._updates += 1
+            self.updates += 1
             self._owed -= 1
-            self.rule.update(self._updates, rng)
+            self.rule.update(self.updates, rng)
         return self._owed >= 1
 
     def gauges(self) -> dict[str, float]:
@@ -100,7 +93,7 @@ class ReplayLearner(Learner):
             raise BadInput("The checkpoint is of another network. Keep the run's agent.hidden, perception and world.")
         for name, array in own.items():
             array[...] = saved[name]
-        self._updates = int(saved["progress"][0])
+        self.updates = int(saved["progress"][0])
         self._owed = float(saved["progress"][1])
         self._memory.refresh()
         self._memory.restore_wild_filter(saved)
@@ -113,7 +106,7 @@ class ReplayLearner(Learner):
         self._memory.restore_transient(saved)
 
     def _arrays(self) -> Arrays:
-        return {**self.rule.arrays(), **self._memory.arrays(), "progress": np.array([self._updates, self._owed])}
+        return {**self.rule.arrays(), **self._memory.arrays(), "progress": np.array([self.updates, self._owed])}
 
     def _collected(self) -> int:
         """The steps that count towards the warm-up.

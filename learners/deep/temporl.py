@@ -109,4 +109,6 @@ def cut_to_holds(table: Array, uniforms: Array, period_s: float, max_hold: int, 
         elapsed_s = 0.0
         for step in range(spans[row, 1]):
             elapsed_s += table[wrap(table, start + step), ELAPSED]
-        chosen[row, 0] = min(max(int(elapsed_s / period_s + 0.5), 1) + length - spans[row, 1], max_hold) - 1
+        periods = max(int(elapsed_s / period_s + 0.5), 1)
+        periods_after_end = length - spans[row, 1]
+        chosen[row, 0] = min(periods + periods_after_end, max_hold) - 1

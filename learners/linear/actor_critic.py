@@ -150,7 +150,7 @@ class ActorCritic(Learner):
     def __init__(
         self, w: Array, scale: ActionScale, timing: Timing, step_sizes: tuple[float, float, float], boredom: Boredom
     ) -> None:
-        self._updates = 0
+        self.updates: int = 0
         self._w = w
         self._limits = np.zeros((2, w.shape[1]))
         self._limits[0, 1::2] = -scale.reach
@@ -172,10 +172,6 @@ class ActorCritic(Learner):
         self._initial_row = w[0].copy()
         self._wild_filter = WildValueFilter(self._forget)
 
-    @property
-    def updates(self) -> int:
-        return self._updates
-
     def observe(self, step: Transition) -> None:
         for sound in self._wild_filter.admit(step):
             self._learn(sound)
@@ -191,7 +187,7 @@ class ActorCritic(Learner):
             self._delayed.clear()
         elapsed_s, discount, trace_decay = self._timing.decays(step)
         extras = self._last_extras = step.choice.extras
-        lag = abs(self._updates - extras.item(-1))
+        lag = abs(self.updates - extras.item(-1))
         weight = 1.0 if lag <= _HARMLESS_LAG else _HARMLESS_LAG / lag
         if self._timing.delay_s:
             self._delayed.append(_DelayedScore(self._now_s + self._timing.delay_s, step.state, extras, weight))
@@ -217,11 +213,11 @@ class ActorCritic(Learner):
             trace_decay,
             weight,
         )
-        self._updates += 1
+        self.updates += 1
         if step.next_choice is None:
-            self._sigmas.append(self._statistics[_SIGMA] / (self._updates - self._episode_began))
+            self._sigmas.append(self._statistics[_SIGMA] / (self.updates - self._episode_began))
             self._statistics[_SIGMA] = 0.0
-            self._episode_began = self._updates
+            self._episode_began = self.updates
 
     def train(self, rng: Generator) -> bool:
         return False
@@ -231,14 +227,14 @@ class ActorCritic(Learner):
         return sigma | self._wild_filter.gauges()
 
     def weights(self) -> Weights:
-        return {"w": self._w, "_updates": np.array([self._updates])}
+        return {"w": self._w, "_updates": np.array([self.updates])}
 
     def changes(self) -> tuple[Array, Weights]:
         rows, values = changed_rows(self._w, self._live, self._changed)
-        return rows, {"w": values, "_updates": np.array([self._updates])}
+        return rows, {"w": values, "_updates": np.array([self.updates])}
 
     def save(self) -> Arrays:
-        counts = {"updates": np.array([self._updates, self._episode_began]), "visits": self._boredom.visits}
+        counts = {"updates": np.array([self.updates, self._episode_began]), "visits": self._boredom.visits}
         own = {"w": self._w, "statistics": self._statistics, "sigmas": np.array(self._sigmas)}
         return own | counts | self._wild_filter.save()
 
@@ -247,7 +243,7 @@ class ActorCritic(Learner):
         self._statistics[:] = saved["statistics"]
         restore_wild_filter(self._wild_filter, saved, self._w[:, 0], self._initial_row[0])
         self._boredom.restore(saved["visits"])
-        self._updates, self._episode_began = saved["updates"].tolist()
+        self.updates, self._episode_began = saved["updates"].tolist()
         self._sigmas.extend(saved["sigmas"].tolist())
 
     def save_transient(self) -> Arrays:

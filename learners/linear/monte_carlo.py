@@ -97,7 +97,7 @@ class MonteCarlo(Learner):
         target_epsilon: float | None,
         weighted: bool,
     ) -> None:
-        self._updates = 0
+        self.updates: int = 0
         self._q = q
         self._timing = timing
         self._step_size = step_size
@@ -112,12 +112,8 @@ class MonteCarlo(Learner):
         self._wild_filter = WildValueFilter(self._forget)
 
     @property
-    def waiting(self) -> str:
-        return "" if self._updates else "Monte Carlo learns when an episode ends"
-
-    @property
-    def updates(self) -> int:
-        return self._updates
+    def waiting(self) -> str:  # type: ignore[override]
+        return "" if self.updates else "Monte Carlo learns when an episode ends"
 
     def observe(self, step: Transition) -> None:
         for sound in self._wild_filter.admit(step):
@@ -159,7 +155,7 @@ class MonteCarlo(Learner):
             self._weighted,
             self._step_size,
         )
-        self._updates += len(episode)
+        self.updates += len(episode)
 
     def train(self, rng: Generator) -> bool:
         return False
@@ -175,14 +171,14 @@ class MonteCarlo(Learner):
         return rows, {"q": self._q.take(rows, 0), "_epsilon": self._epsilon.published}
 
     def save(self) -> Arrays:
-        progress = np.array([self._updates, self._epsilon.progress])
+        progress = np.array([self.updates, self._epsilon.progress])
         return {"q": self._q, "totals": self._totals, "progress": progress, **self._wild_filter.save()}
 
     def restore(self, saved: Arrays) -> None:
         self._q[:] = saved["q"]
         self._totals[:] = saved.get("totals", 1.0)  # a TD agent may have begun the run
         restore_wild_filter(self._wild_filter, saved, self._q, self._initial_row)
-        self._updates = int(saved["progress"][0])
+        self.updates = int(saved["progress"][0])
         self._epsilon.seek(float(saved["progress"][1]))
 
     def save_transient(self) -> Arrays:

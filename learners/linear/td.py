@@ -113,7 +113,7 @@ class TemporalDifference(Learner):
         sampled: bool,
         target_epsilon: float | None,
     ) -> None:
-        self._updates = 0
+        self.updates: int = 0
         self._q = q
         self._timing = timing
         self._step_size = step_size
@@ -126,10 +126,6 @@ class TemporalDifference(Learner):
         self._changed = row_set(len(q))
         self._initial_row = q[0].copy()
         self._wild_filter = WildValueFilter(self._forget)
-
-    @property
-    def updates(self) -> int:
-        return self._updates
 
     def observe(self, step: Transition) -> None:
         for sound in self._wild_filter.admit(step):
@@ -164,7 +160,7 @@ class TemporalDifference(Learner):
             elapsed_s,
             self._timing.delay_s,
         )
-        self._updates += 1
+        self.updates += 1
 
     def train(self, rng: Generator) -> bool:
         return False
@@ -180,14 +176,14 @@ class TemporalDifference(Learner):
         return rows, {"q": values, "_epsilon": self._epsilon.published}
 
     def save(self) -> Arrays:
-        progress = np.array([self._updates, self._epsilon.progress])
+        progress = np.array([self.updates, self._epsilon.progress])
         return {"q": self._q, "visits": self._boredom.visits, "progress": progress, **self._wild_filter.save()}
 
     def restore(self, saved: Arrays) -> None:
         self._q[:] = saved["q"]
         restore_wild_filter(self._wild_filter, saved, self._q, self._initial_row)
         self._boredom.restore(saved.get("visits", np.empty(0)))  # Monte Carlo may have begun the run
-        self._updates = int(saved["progress"][0])
+        self.updates = int(saved["progress"][0])
         self._epsilon.seek(float(saved["progress"][1]))
 
     def save_transient(self) -> Arrays:

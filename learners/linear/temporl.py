@@ -87,7 +87,7 @@ class SkipLearner(Learner):
     train_s = 4e-6
 
     def __init__(self, q: Array, skip: Array, problem: Problem, step_size: float, epsilon: EpsilonSchedule) -> None:
-        self._updates = 0
+        self.updates: int = 0
         self._q = q
         self._skip = skip
         max_hold = skip.shape[1] // q.shape[1]
@@ -99,10 +99,6 @@ class SkipLearner(Learner):
         self._segments = np.zeros((max_hold, 3))
         self._count = 0
         self._wild_filter = WildValueFilter(self._forget)
-
-    @property
-    def updates(self) -> int:
-        return self._updates
 
     def observe(self, step: Transition) -> None:
         for sound in self._wild_filter.admit(step):
@@ -136,7 +132,7 @@ class SkipLearner(Learner):
             self._step_size,
         )
         self._count += 1
-        self._updates += 1
+        self.updates += 1
 
     def train(self, rng: Generator) -> bool:
         return False
@@ -152,14 +148,14 @@ class SkipLearner(Learner):
         return rows, {"q": self._q.take(rows, 0), "skip": self._skip.take(rows, 0), "_epsilon": self._epsilon.published}
 
     def save(self) -> Arrays:
-        progress = np.array([self._updates, self._epsilon.progress])
+        progress = np.array([self.updates, self._epsilon.progress])
         return {"q": self._q, "skip": self._skip, "progress": progress, **self._wild_filter.save()}
 
     def restore(self, saved: Arrays) -> None:
         self._q[:] = saved["q"]
         self._skip[:] = saved["skip"]
         restore_wild_filter(self._wild_filter, saved, self._q, np.zeros(1))
-        self._updates = int(saved["progress"][0])
+        self.updates = int(saved["progress"][0])
         self._epsilon.seek(float(saved["progress"][1]))
 
     def save_transient(self) -> Arrays:

@@ -66,6 +66,7 @@ def _random_walk(device: Device, period_s: float) -> Iterator[SpaceValue]:
             device.reset(now, rng)
             continue
         if rng.random() < _CHANGE_CHANCE:
-            action = actions.agent_space.sample()
-        device.write(now, actions.for_device(action if isinstance(action, np.ndarray) else int(action)))
+            drawn = actions.agent_space.sample()
+            action = drawn if isinstance(drawn, np.ndarray) else int(drawn)
+        device.write(now, actions.for_device(action))
     device.halt()

@@ -213,7 +213,7 @@ def _model_of_world(problem: PlanningProblem) -> "tuple[Model, str] | None":
 def _search_budget(keys: MctsSettings, problem: Problem, actions: int) -> "SearchBudget":
     """Fit the budget to the period, the device's delay and the tree's size. Raises BadInput."""
     from midstride.actors.planning.mcts import SearchBudget
-    from midstride.actors.planning.search import vertex_bytes
+    from midstride.actors.planning.tree import vertex_bytes
 
     timed = isinstance(keys.budget, float)
     if timed and keys.deadline:

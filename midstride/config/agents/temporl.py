@@ -112,7 +112,7 @@ class TabularTemporlBuilder(AgentBuilder):
     states = "features"
 
     def __init__(self, keys: TabularKeys, max_hold: int, problem: Problem) -> None:
-        self._keys = keys
+        self.keys = keys
         self._problem = problem
         self._max_hold = max_hold
         self._q_shape = linear.action_values_shape(problem, "temporl over a table or tiles")
@@ -127,7 +127,7 @@ class TabularTemporlBuilder(AgentBuilder):
         from midstride.learners.linear.temporl import SkipLearner
 
         q, skip = np.zeros(self._q_shape), np.zeros(self._skip_shape)
-        return SkipLearner(q, skip, self._problem, self._keys.step_size, linear.epsilon_schedule(self._keys))
+        return SkipLearner(q, skip, self._problem, self.keys.step_size, linear.epsilon_schedule(self.keys))
 
     def example_weights(self) -> Weights:
         return {"q": np.zeros(self._q_shape), "skip": np.zeros(self._skip_shape), "_epsilon": np.ones(1)}

@@ -8,7 +8,7 @@ from midstride.actors.nets.network import initialise, mlp
 from midstride.actors.perception.normaliser import Statistics
 from midstride.actors.planning.mcts import MctsPolicy, SearchBudget
 from midstride.actors.planning.model import Model
-from midstride.actors.planning.search import DEEPEST
+from midstride.actors.planning.tree import DEEPEST
 
 
 class Searcher:
