@@ -132,7 +132,3 @@ class Device(MinimalDevice, Protocol):
     def close(self) -> None:
         """Release the port or the simulator."""
         return None
-
-
-def close_device(device: Device) -> None:
-    getattr(device, "close", bool)()

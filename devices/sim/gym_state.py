@@ -34,8 +34,11 @@ class _Constant(NamedTuple):
 
     def differs(self, layers: list[GymEnv]) -> bool:
         present = self.place.get(layers)
+        # It runs in every simulated step, so the usual cases avoid `array_equal`, which takes 10 µs.
         if type(present) is float and type(self.value) is float and present == self.value:
-            return False  # the usual case, without numpy's cost
+            return False
+        if np.asarray(present).tobytes() == np.asarray(self.value).tobytes():
+            return False
         return present is None or not np.array_equal(present, self.value, equal_nan=True)
 
 
