@@ -10,13 +10,16 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from midstride.config.experiment import RunSettings
-from midstride.config.load import Target, draft
+from midstride.config.load import Target, draft, run_changes
+from midstride.devices.device import SpaceValue
 from midstride.devices.spaces import observation_copier
 from midstride.devices.spec import SpecDevice
-from midstride.gym_env.stepper import OnVirtualClock, world_only
-from midstride.gym_env.world_process import OnWallClock, raising
-from midstride.running.api import run_changes
+from midstride.gym_env.requests import Argument, Method, Reply, SteppedWorld, raise_if_error
+from midstride.gym_env.virtual_world import VirtualWorld
+from midstride.gym_env.world_only import world_only
+from midstride.gym_env.world_process import WorldProcess
 from midstride.running.launch import Arming, insist_on_arming, refuse_while_importing
+from midstride.runtime.arrays import Action
 from midstride.runtime.errors import BadInput
 
 
@@ -25,16 +28,21 @@ def make_env(
     *,
     clock: str | None = None,
     period: str | float | None = None,
-    set: Mapping[str, Any] | None = None,
+    set: Mapping[str, object] | None = None,
     arm: Arming = False,
 ) -> "RealTimeEnv":
-    """The target's `[world]`, with its guard, period and command expiry. Nothing moves before the first `reset`."""
+    """The target's `[world]` as a Gymnasium environment, with its guard, period and command expiry.
+
+    `set` changes keys of the experiment, as in {"world.expiry": "100ms"}. Hardware needs `arm`, and nothing moves
+    before the first `reset`. Raises BadInput.
+    """
     refuse_while_importing()
     drafted = world_only(draft(target, run_changes(set, None, None, None, clock, None, period)))
-    world = OnVirtualClock(drafted) if drafted.check("run", RunSettings).clock == "virtual" else OnWallClock(drafted)
+    virtual = drafted.check("run", RunSettings).clock == "virtual"
+    world: SteppedWorld = VirtualWorld(drafted) if virtual else WorldProcess(drafted)
     env = RealTimeEnv(world)
     try:
-        if world.greeting["device"]["hardware"]:
+        if world.description["device_spec"]["hardware"]:
             insist_on_arming(arm)
     except BaseException:
         env.close()
@@ -42,7 +50,7 @@ def make_env(
     return env
 
 
-class RealTimeEnv(gymnasium.Env[Any, Any]):
+class RealTimeEnv(gymnasium.Env[SpaceValue, SpaceValue]):
     """`step` applies the action at once, and returns the first reading after that.
 
     The reward is all that accrued since the last observation given. `info` has `elapsed_s` between the two,
@@ -50,26 +58,33 @@ class RealTimeEnv(gymnasium.Env[Any, Any]):
     `halted`, the reason if the guard stopped the device. A halt truncates the episode.
     """
 
-    def __init__(self, world: OnVirtualClock | OnWallClock) -> None:
-        device = SpecDevice(world.greeting["device"])
-        self.observation_space, self.action_space = device.observation_space, device.action_space
-        self.period_s: float = world.greeting["period_s"]
-        self._world, self._copy = world, observation_copier(device.observation_space)
-        self._seeded = self._acting = False
+    def __init__(self, world: SteppedWorld) -> None:
+        device = SpecDevice(world.description["device_spec"])
+        self.observation_space = device.observation_space
+        self.action_space = device.action_space
+        self.period_s: float = world.description["period_s"]
+        self._world = world
+        self._copy = observation_copier(device.observation_space)
+        self._seeded = False
+        self._in_episode = False
         self._close = weakref.finalize(self, world.close)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[SpaceValue, dict[str, Any]]:
         super().reset(seed=seed)
-        fresh, self._acting = seed is not None or not self._seeded, False
-        reply = self._ask("reset", int(self.np_random.integers(2**63)) if fresh else None)
-        self._seeded = self._acting = True
+        self._in_episode = False
+        needs_seed = seed is not None or not self._seeded
+        reply = self._ask("reset", int(self.np_random.integers(2**63)) if needs_seed else None)
+        self._seeded = True
+        self._in_episode = True
         return self._copy(reply["observation"]), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if not self._acting:
+    def step(self, action: SpaceValue) -> tuple[SpaceValue, float, bool, bool, dict[str, Any]]:
+        if not self._in_episode:
             raise gymnasium.error.ResetNeeded("No episode is under way. Call reset() first.")
-        reply = self._ask("step", self._checked(action))
-        self._acting = not (reply["terminated"] or reply["truncated"])
+        reply = self._ask("step", self._as_agent_action(action))
+        self._in_episode = not (reply["terminated"] or reply["truncated"])
         return self._copy(reply["observation"]), reply["reward"], reply["terminated"], reply["truncated"], reply["info"]
 
     def arm(self) -> None:
@@ -80,20 +95,21 @@ class RealTimeEnv(gymnasium.Env[Any, Any]):
         """Halt the device and release it."""
         self._close()
 
-    def _ask(self, request: str, *arguments: Any) -> dict[str, Any]:
+    def _ask(self, method: Method, argument: Argument = None) -> Reply:
         if not self._close.alive:
             raise BadInput("This environment is closed. Make another.")
-        return raising(self._world.ask(request, *arguments))
+        return raise_if_error(self._world.ask(method, argument))
 
-    def _checked(self, action: Any) -> Any:
-        """As an agent of ours would give it. The world clips it."""
+    def _as_agent_action(self, action: SpaceValue) -> Action:
+        """An index from 0, or a flat float32 array, as the world expects from an agent. The world clips it."""
         space = self.action_space
         with suppress(TypeError, ValueError):
             if isinstance(space, Discrete):
-                if np.size(action) == 1 and (number := np.asarray(action).item()) in range(
-                    space.start, space.start + space.n
-                ):
+                number = np.asarray(action).item()
+                if number in range(space.start, space.start + space.n):
                     return int(number - space.start)
-            elif np.isfinite(flat := np.array(action, np.float32).reshape(space.shape or ()).ravel()).all():
-                return flat
+            else:
+                flat = np.array(action, np.float32).reshape(space.shape or ()).ravel()
+                if np.isfinite(flat).all():
+                    return flat
         raise BadInput(f"{action!r:.200} is not a finite action of {space}.")

@@ -2,6 +2,9 @@
 
 That process goes on ticking, and expiring commands, whatever the caller is busy with. It halts the device when the
 caller's end closes, and hardware also when the caller is suspended.
+
+The first message describes the experiment. Each later one is [number, method, argument], and its reply is
+[number, reply]. A newer request replaces one that has not been answered, as after Ctrl-C in the caller.
 """
 
 import gc
@@ -13,38 +16,33 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from select import select
-from time import monotonic_ns, sleep
-from typing import Any
+from time import monotonic_ns
+from typing import cast
 
 from midstride.config.load import Draft
 from midstride.devices.node import TENDING_NS
-from midstride.gym_env.stepper import Stepper, greeting
+from midstride.gym_env.requests import Argument, Method, Reply, raise_if_error
+from midstride.gym_env.stepper import Stepper
 from midstride.running.ending.device_janitor import Claim, device_janitor
-from midstride.running.prepare import set_up
+from midstride.running.prepare import Setup, set_up
 from midstride.runtime.clocks.cores import claim_cores, take_role
-from midstride.runtime.durations import MICROSECOND, MILLISECOND, NEVER, SECOND
+from midstride.runtime.clocks.wall import run_on_wall_clock
+from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos, nanos
 from midstride.runtime.errors import BadInput, RunFailed, explain
-from midstride.runtime.recording.packing import pack, unpack
+from midstride.runtime.transport.packing import pack, unpack
 
-_CLOSING_S = 10.0 + TENDING_NS / SECOND
-_LOOK_AT_CALLER_NS = 25 * MILLISECOND
-_SPIN_NS = 60 * MICROSECOND
-
-
-def raising(reply: dict[str, Any]) -> dict[str, Any]:
-    if "refusal" in reply:
-        raise BadInput(reply["refusal"])
-    if "failure" in reply:
-        raise RunFailed(reply["failure"])
-    return reply
+_CLOSE_TIMEOUT_S = 10.0 + TENDING_NS / SECOND
+_CHECK_CALLER_EVERY_NS = 25 * MILLISECOND
+_LAST = -1
+"""The number of the caller's request to leave, and of the reply that reports an exception in the world."""
 
 
-class OnWallClock:
-    """The caller's end of `serve`."""
+class WorldProcess:
+    """A `SteppedWorld` on the wall clock: the caller's end of `serve`."""
 
     def __init__(self, drafted: Draft) -> None:
         try:
-            opening = pack([drafted.name, drafted.tables, str(drafted.folder), list(map(str, sys.path))])
+            experiment = pack([drafted.name, drafted.tables, str(drafted.folder), list(map(str, sys.path))])
         except TypeError as error:
             raise BadInput(
                 f"The world cannot be described to its process: {error}. Use numbers, text and lists."
@@ -55,99 +53,142 @@ class OnWallClock:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
             )
-        self._connection: Connection[Any, Any] = Connection(ours.detach())
+        self._connection = Connection(ours.detach())
         self._number = 0
         try:
-            self.greeting = raising(self._exchange(opening))
+            self.description = raise_if_error(self._exchange(experiment))
         except BaseException:
             self.close()
             raise
 
-    def ask(self, request: str, *arguments: Any) -> dict[str, Any]:
+    def ask(self, method: Method, argument: Argument = None) -> Reply:
         self._number += 1
-        return self._exchange(pack([self._number, request, *arguments]))
+        return self._exchange(pack([self._number, method, argument]))
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._connection.send_bytes(pack([-1, "leave"]))  # a forked child of the caller may hold the socket open
+        with suppress(OSError):  # closing the socket is not enough, since a forked child may hold it open
+            self._connection.send_bytes(pack([_LAST, "leave", None]))
         self._connection.close()
         try:
-            self._process.wait(_CLOSING_S)
+            self._process.wait(_CLOSE_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
 
-    def _exchange(self, request: bytes) -> dict[str, Any]:
-        with suppress(OSError):  # its last words may still be there to read
+    def _exchange(self, request: bytes) -> Reply:
+        with suppress(OSError):  # the process has ended, but its last reply may still be there to read
             self._connection.send_bytes(request)
         try:
             while True:
                 number, reply = unpack(self._connection.recv_bytes())
-                if number in (self._number, -1):
-                    return dict(reply)
+                if number in (self._number, _LAST):
+                    return cast(Reply, reply)
         except (EOFError, OSError):
             raise RunFailed("The world's process has ended. Make the environment anew.") from None
 
 
-def serve(descriptor: int) -> None:
-    """A request is [number, method, *arguments]. Its reply has the same number; a newer request replaces it.
+class _Server:
+    """Answers the caller's requests. For the wall clock's loop, it is both the scheduler and the only input."""
 
-    After an exception the device is closed, and the last reply has the number -1.
-    """
-    connection: Connection[Any, Any] = Connection(descriptor)
-    name, tables, folder, sys.path[:] = unpack(connection.recv_bytes())
+    def __init__(self, connection: Connection, stepper: Stepper, hardware: bool) -> None:
+        self.descriptor = connection.fileno()
+        self.stopped = False
+        self._connection = connection
+        self._stepper = stepper
+        self._hardware = hardware
+        self._number = 0
+        self._caller_pid = os.getppid()
+        self._caller_suspended = False
+        self._check_caller_ns = 0 if hardware else NEVER
+
+    def work(self) -> Nanos:
+        if monotonic_ns() >= self._check_caller_ns:
+            self._pause_if_caller_suspended()
+        due_ns = self._stepper.work()
+        if self._stepper.reply is not None:
+            self._send(self._stepper.reply)
+            self._stepper.reply = None
+        if self._hardware:
+            _show_notices(self._stepper)
+        return min(due_ns, self._check_caller_ns)
+
+    def take(self) -> None:
+        if not select([self.descriptor], (), (), 0)[0]:
+            return
+        try:
+            self._number, method, argument = unpack(self._connection.recv_bytes())
+        except (EOFError, ConnectionError):
+            method = "leave"
+        if method == "leave":
+            self.stopped = True
+        else:
+            self._stepper.request(method, argument)
+
+    def has_more(self) -> bool:
+        return False  # the descriptor stays readable for as long as there is more
+
+    def _send(self, reply: Reply) -> None:
+        try:
+            self._connection.send_bytes(pack([self._number, reply]))
+        except ConnectionError:
+            self.stopped = True
+
+    def _pause_if_caller_suspended(self) -> None:
+        self._check_caller_ns = monotonic_ns() + _CHECK_CALLER_EVERY_NS
+        suspended = _is_suspended(self._caller_pid)
+        if suspended and not self._caller_suspended:
+            self._stepper.pause()
+        self._caller_suspended = suspended
+
+
+class _Shutdown:
+    """The scheduler once the caller has gone. It halts the device, and tends it for as long as it needs."""
+
+    def __init__(self, stepper: Stepper, hardware: bool) -> None:
+        self.stopped = False
+        self._stepper = stepper
+        self._hardware = hardware
+        stepper.stop()
+
+    def work(self) -> Nanos:
+        due_ns = self._stepper.work()
+        self.stopped = due_ns >= NEVER or self._stepper.done
+        if self._hardware:
+            _show_notices(self._stepper)
+        return due_ns
+
+
+def serve(descriptor: int) -> None:
+    """The world's process. After an exception it closes the device, and then sends the exception as its last reply."""
+    connection = Connection(descriptor)
+    name, tables, folder, search_path = unpack(connection.recv_bytes())
+    sys.path[:] = search_path
     try:
         with set_up(Draft(name, tables, Path(folder))) as setup, claim_cores() as cores, ExitStack() as stack:
-            stepper = Stepper(setup, monotonic_ns)
-            if hardware := setup.problem.hardware:
-                claim = stack.enter_context(device_janitor(setup.world, _say))
-                stepper.on_opening = claim.take
-                stack.callback(_close_and_release, stepper, claim)
-            else:
-                stack.callback(stepper.close)
-            stepper.reply = greeting(setup)
+            stepper = _open_stepper(setup, stack)
+            stepper.reply = stepper.description
             gc.freeze()
             take_role("world", cores)
-            with suppress(EOFError, ConnectionError):
-                _answer_requests(connection, stepper, hardware)
-            stepper.stop()
-            while (due_ns := stepper.work()) < NEVER and not stepper.done:
-                _pass_on_notices(stepper, hardware)
-                sleep(max(due_ns - monotonic_ns(), 0) / SECOND)
-            _pass_on_notices(stepper, hardware)
-    except (EOFError, ConnectionError):
-        pass
+            period_ns = nanos(setup.problem.period_s)
+            server = _Server(connection, stepper, setup.problem.hardware)
+            run_on_wall_clock(server, [server], period_ns)
+            run_on_wall_clock(_Shutdown(stepper, setup.problem.hardware), [], period_ns)
     except Exception as error:
+        reply: Reply = {"refusal": explain(error)} if isinstance(error, BadInput) else {"failure": explain(error)}
         with suppress(OSError):
-            connection.send_bytes(pack([-1, {"refusal" if isinstance(error, BadInput) else "failure": explain(error)}]))
+            connection.send_bytes(pack([_LAST, reply]))
 
 
-def _answer_requests(connection: "Connection[Any, Any]", stepper: Stepper, hardware: bool) -> None:
-    number, caller_pid, was_suspended = 0, os.getppid(), False
-    look_ns = 0 if hardware else NEVER
-    while True:
-        if monotonic_ns() >= look_ns:
-            look_ns = monotonic_ns() + _LOOK_AT_CALLER_NS
-            if (suspended := _is_suspended(caller_pid)) and not was_suspended:
-                stepper.pause()
-            was_suspended = suspended
-        due_ns = min(stepper.work() - _SPIN_NS, look_ns)
-        if stepper.reply is not None:
-            connection.send_bytes(pack([number, stepper.reply]))
-            stepper.reply = None
-        _pass_on_notices(stepper, hardware)
-        if select([connection], (), (), min(max(due_ns - monotonic_ns(), 0), SECOND) / SECOND)[0]:
-            number, request, *arguments = unpack(connection.recv_bytes())
-            if request == "leave":
-                return
-            getattr(stepper, request)(*arguments)
-
-
-def _is_suspended(pid: int) -> bool:
-    """By Ctrl-Z or SIGSTOP. Looking from here leaves the signal handlers of the caller's program alone."""
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/task/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
-    return False
+def _open_stepper(setup: Setup, stack: ExitStack) -> Stepper:
+    """A stepper that `stack` closes. Hardware gets a janitor, which halts it if this process is killed."""
+    if not setup.problem.hardware:
+        stepper = Stepper(setup, monotonic_ns)
+        stack.callback(stepper.close)
+        return stepper
+    claim = stack.enter_context(device_janitor(setup.world, _say))
+    stepper = Stepper(setup, monotonic_ns, before_opening=claim.take)
+    stack.callback(_close_and_release, stepper, claim)
+    return stepper
 
 
 def _close_and_release(stepper: Stepper, claim: Claim) -> None:
@@ -156,14 +197,22 @@ def _close_and_release(stepper: Stepper, claim: Claim) -> None:
         claim.release(stepper.power)
 
 
-def _pass_on_notices(stepper: Stepper, hardware: bool) -> None:
+def _is_suspended(pid: int) -> bool:
+    """Whether Ctrl-Z or SIGSTOP has stopped a process. Looking from outside leaves its signal handlers alone."""
+    with suppress(OSError):
+        fields_after_name = Path(f"/proc/{pid}/task/{pid}/stat").read_bytes().rpartition(b") ")[2]
+        return fields_after_name.startswith(b"T")
+    return False
+
+
+def _show_notices(stepper: Stepper) -> None:
     """Hardware may warn that it is about to lose torque."""
-    while hardware and stepper.notices:
+    while stepper.notices:
         _say(stepper.notices.popleft())
 
 
 def _say(text: str | None) -> None:
-    """Dropped if nobody reads it, since this loop must not wait."""
+    """Print to standard error, unless that would block. The world's loop must not wait."""
     with suppress(OSError):
         if text and select((), [sys.stderr], (), 0)[1]:
             print(text, file=sys.stderr, flush=True)

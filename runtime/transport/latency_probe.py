@@ -1,4 +1,4 @@
-"""How long an activation takes from one process to the next, over the real sockets and frames."""
+"""Measures how long a pipeline's activation takes from one process to the next, over the real sockets."""
 
 import statistics
 import subprocess
@@ -12,18 +12,27 @@ import numpy as np
 
 from midstride.runtime.durations import Nanos
 from midstride.runtime.errors import RunFailed
-from midstride.runtime.messages import ACTIVATIONS, TOPICS, Envelope
+from midstride.runtime.messages import Activation
 from midstride.runtime.storage.files import scratch_folder
+from midstride.runtime.topics import TOPICS, Envelope
 from midstride.runtime.transport.codec import Codec
 from midstride.runtime.transport.sockets import Links
 
-_TOPIC, _TRIPS, _PATIENCE_S = TOPICS[ACTIVATIONS[1]], 300, 60
+_TOPIC = TOPICS["layer"]
+_ROUND_TRIPS = 300
+_TIMEOUT_S = 60
 
 
-class _End:
+class _ProbeEnd:
+    """One of the two processes' sockets."""
+
     def __init__(self, folder: Path, name: str, other: str) -> None:
-        self._links, self._codec, self._other = Links(folder, name, [_TOPIC], [(other, _TOPIC)]), Codec(), other
-        self.close = self._links.close
+        self._links = Links(folder, name, [_TOPIC], [(other, _TOPIC)])
+        self._codec = Codec()
+        self._other = other
+
+    def close(self) -> None:
+        self._links.close()
 
     def send(self, envelope: Envelope) -> None:
         self._links.send(self._other, _TOPIC, self._codec.encode(envelope))
@@ -32,32 +41,33 @@ class _End:
         inlet = self._links.inlets[0]
         frames: list[bytes] = []
         while not frames:
-            if not (inlet.has_more() or select([inlet.descriptor], (), (), _PATIENCE_S)[0]):
-                raise RunFailed(f"A message between two processes got no answer in {_PATIENCE_S}s.")
+            if not (inlet.has_more() or select([inlet.descriptor], (), (), _TIMEOUT_S)[0]):
+                raise RunFailed(f"A message between two processes got no answer in {_TIMEOUT_S}s.")
             inlet.take(lambda frame, _: frames.append(frame))
         return self._codec.decode(frames[0], _TOPIC)
 
 
 def link_ns(floats: int) -> Nanos:
-    """Half of the median round trip."""
-    values, trips = np.zeros(floats, np.float32), []
+    """The one-way time of an activation with this many float32 values: half of the median round trip."""
+    values = np.zeros(floats, np.float32)
+    round_trips_ns = []
     with (
         scratch_folder() as folder,
-        closing(_End(folder, "near", "far")) as near,
+        closing(_ProbeEnd(folder, "near", "far")) as near,
         subprocess.Popen([sys.executable, "-P", "-m", __name__, folder]) as far,
     ):
         try:
-            for _ in range(_TRIPS):
-                began = monotonic_ns()
-                near.send(("near", 0, 0, began, ACTIVATIONS[1](0, began, began, values[:0], values)))
+            for _ in range(_ROUND_TRIPS):
+                began_ns = monotonic_ns()
+                near.send(("near", 0, 0, began_ns, _TOPIC, Activation(0, began_ns, began_ns, values[:0], values)))
                 near.receive()
-                trips.append(monotonic_ns() - began)
+                round_trips_ns.append(monotonic_ns() - began_ns)
         finally:
             far.kill()
-    return statistics.median_low(trips) // 2
+    return statistics.median_low(round_trips_ns) // 2
 
 
 if __name__ == "__main__":
-    far_end = _End(Path(sys.argv[1]), "far", "near")
+    far_end = _ProbeEnd(Path(sys.argv[1]), "far", "near")
     while True:
         far_end.send(far_end.receive())

@@ -29,9 +29,10 @@ from midstride.deploy.cleanup import janitor_process
 from midstride.deploy.processes import alive, module_command
 from midstride.runtime.errors import BadInput, explain
 from midstride.runtime.json_types import JsonObject, Parsed
+from midstride.runtime.messages import Fields
 from midstride.runtime.node import Context, Handler, Handover, Node, Plan
-from midstride.runtime.recording.packing import pack, unpack
 from midstride.runtime.storage import files
+from midstride.runtime.transport.packing import pack, unpack
 
 _GRACE_S = 1.0  # for a living world to halt the device itself
 _START_TIME_TOLERANCE_S = 2.0
@@ -96,7 +97,7 @@ class _ClaimingWorld:
         self._world = make(context, handover)
         self.handlers: Mapping[type, Handler] = self._world.handlers
 
-    def gauges(self) -> Parsed:
+    def gauges(self) -> Fields:
         return self._world.gauges()
 
     def close(self) -> None:

@@ -9,8 +9,8 @@ import pytest
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from midstride.runtime.messages import Topic
 from midstride.runtime.storage.files import scratch_folder
+from midstride.runtime.topics import Topic
 from midstride.runtime.transport.discovery import Offset
 from midstride.runtime.transport.sockets import Links, Remote, new_keys
 
@@ -115,7 +115,7 @@ def test_frames_wait_for_a_worker_that_has_no_host_and_follow_it_to_the_next(end
 
 
 def test_an_offset_by_hand():
-    assert Offset.of(sent_ns=100, echoed_ns=HOUR + 130, received_ns=140) == (HOUR + 10, 20, 140)
+    assert Offset.of(sent_ns=100, replied_ns=HOUR + 130, received_ns=140) == (HOUR + 10, 20, 140)
     assert Offset(HOUR, 20, 0).at(10**9).error_ns == 200_020
 
 
