@@ -69,7 +69,7 @@ class Policy(Protocol):
         return None
 
     def choose(self, weights: Weights, state: Array, rng: Generator) -> Choice:
-        """Choose an action for a state of shape [state_size].
+        """Choose an action for a state of shape [state_size], or for a dict of arrays if there is a `state_spec`.
 
         It runs on the control path. It changes neither `weights` nor `state`, and keeps no reference to `weights`.
         """

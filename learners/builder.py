@@ -47,7 +47,6 @@ class BuiltAgent(AgentBuilder):
     """Hands out the parts of an `Agent`, which were built together."""
 
     def __init__(self, agent: Agent) -> None:
-        self.agent = agent
         self.latency_s = agent.latency_s
         self.pipeline = agent.pipeline
         self._policy = complete_policy(agent.policy)

@@ -8,9 +8,15 @@ from midstride.actors.saved_state import as_section, section
 from midstride.runtime.arrays import Array, Arrays
 from midstride.runtime.experience import Choice, Transition
 
+_PLAIN_FIELDS = ("reward", "elapsed_s", "terminated", "follows", "version", "number")
+_PLAIN_CHOICE_FIELDS = ("log_probability", "hold", "held")
+
 
 def save_steps(steps: Sequence[Transition]) -> Arrays:
-    """One array for each field. A choice's `extras` are kept only if they are an array, and come back flat."""
+    """One array for each field that the built-in learners read.
+
+    So `applied` and `acted_by` are left out. A choice's `extras` are kept if they are an array, and come back flat.
+    """
     choices = [step.choice for step in steps]
     next_choices = [step.next_choice for step in steps if step.next_choice is not None]
     saved = {field: np.array([getattr(step, field) for step in steps]) for field in _PLAIN_FIELDS}
@@ -33,12 +39,6 @@ def restore_steps(saved: Arrays) -> list[Transition]:
         )
         for index, choice in enumerate(_restore_choices(section("choice", saved)))
     ]
-
-
-_PLAIN_FIELDS = tuple(
-    field for field in Transition._fields if field not in ("state", "choice", "next_state", "next_choice")
-)
-_PLAIN_CHOICE_FIELDS = tuple(field for field in Choice._fields if field not in ("action", "extras"))
 
 
 def _save_choices(choices: Sequence[Choice]) -> Arrays:

@@ -7,13 +7,11 @@ Whatever the timing, one chain of layers lies behind an action, and each layer o
 states travel with the activations, so the learner repeats exactly what was computed with an ordinary forward pass.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from midstride.runtime.arrays import Array, Weights
 from midstride.runtime.durations import Nanos
-from midstride.runtime.messages import SHARES, Publication
 
 Variant = Literal["sequential", "parallel", "skip"]
 
@@ -78,11 +76,3 @@ class Pipeline:
         layer = self.layout[number - 1]
         own = {"layer": weights[self.network][layer["start"] : layer["stop"]]}
         return own | {"normaliser": weights["normaliser"]} if self.reads_state(number) else own
-
-    def deal(self, send: Callable[[Any], None], message: Any) -> None:
-        """Stands in for the learner's `send`, and cuts each publication into shares. Whole weights never travel."""
-        if type(message) is not Publication:
-            send(message)
-            return
-        for number in range(self.depth + 1):
-            send(SHARES[number](message.lineage, message.version, None, self.share(message.weights, number), []))

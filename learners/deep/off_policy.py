@@ -115,14 +115,3 @@ class ReplayLearner(Learner):
         """
         buffer = self._memory.buffer
         return self._memory.steps if len(buffer) == len(buffer.table) else len(buffer)
-
-
-class _Dense:
-    def __bool__(self) -> bool:
-        return False
-
-    def __call__(self) -> None:
-        return None
-
-
-ReplayLearner.changes = _Dense()  # type: ignore[method-assign]  # until the learner's node asks `changes()`

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.random import Generator
 
-from midstride.actors.node import ChoiceChecker
-from midstride.actors.perception.history import Perception
+from midstride.actors.choices import ChoiceChecker
+from midstride.actors.perception.node import Perceiver
 from midstride.actors.policy import Policy, Problem
 from midstride.devices.spaces import observation_copier
 from midstride.learners.builder import AgentBuilder, BuiltAgent
@@ -17,7 +18,7 @@ from midstride.learners.learner import Learner
 from midstride.learners.node import checked_arrays
 from midstride.running.prepare import Setup, blaming
 from midstride.running.stage_groups import check_speed, time_layers
-from midstride.runtime.arrays import Array, Weights
+from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.errors import BadInput
 from midstride.runtime.experience import Choice, Transition
 
@@ -35,13 +36,17 @@ def _least_s(call: Callable[[], object]) -> float:
     return min(times)
 
 
-def dry_run_perception(setup: Setup, perception: Perception) -> Array:
+def dry_run_perception(setup: Setup, perception: Perceiver) -> Array | Arrays:
     """A made-up state. The first real observation begins an episode, which clears this one away."""
     space = setup.observation_space
     space.seed(0)
     state = perception.perceive(observation_copier(space)(space.sample()), setup.safe_action, 0.0)
-    dtype = np.float32 if setup.problem.features is None else np.int32
-    return np.zeros(setup.problem.state_size, dtype) if state is None else state
+    if state is not None:
+        return state
+    problem = setup.problem
+    if problem.state_spec is not None:
+        return {name: np.zeros(shape, dtype) for name, (shape, dtype) in problem.state_spec.items()}
+    return np.zeros(problem.state_size, np.float32 if problem.features is None else np.int32)
 
 
 def dry_run(setup: Setup, acting: bool, learning: bool) -> Setup:
@@ -54,7 +59,7 @@ def dry_run(setup: Setup, acting: bool, learning: bool) -> Setup:
     """
     with blaming("On a made-up observation, perception"):
         perception = setup.perception()
-        state = dry_run_perception(setup, perception)
+        state = cast(Array, dry_run_perception(setup, perception))  # or a dict, for an agent that takes one
         setup = replace(setup, perceive_s=_least_s(lambda: dry_run_perception(setup, perception)))
     with blaming("On made-up experience, the agent"):
         setup = _try_agent(setup, state, acting, learning)
@@ -121,7 +126,8 @@ def _try_learner(learner: Learner, state: Array, choice: Choice, problem: Proble
         first = number % _EPISODE_STEPS == 0
         last = (number + 1) % _EPISODE_STEPS == 0
         next_choice = None if last else choice
-        learner.observe(Transition(state, choice, 1.0, problem.period_s, state, next_choice, last, follows=not first))
+        step = Transition(state, choice, 1.0, problem.period_s, state, next_choice, last, follows=not first)
+        learner.observe(step._replace(applied=choice.action))
         learner.train(rng)
         if last and learner.updates != 0:
             learner.changes()

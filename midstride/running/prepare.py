@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from midstride.actors.perception.history import Perception
+from midstride.actors.perception.node import make_perception
 from midstride.actors.planning.deadline import AnytimePolicy
 from midstride.actors.policy import ActionSpace, Problem
 from midstride.config import agents, worlds
@@ -142,13 +142,15 @@ def _pose_problem(
     features = agent.uses_features(tiled, tabular=discrete_observations and isinstance(action_space, Discrete))
     if tiled and not features:
         raise BadInput(f"{agent.kind} takes no tile coding. Remove perception.tilings, or use a linear agent.")
+    if not perception.flatten and (features or not agent.takes_dict_states):
+        raise BadInput(f"{agent.kind} needs flat states. Remove perception.flatten = false, or use your own agent.")
     with blaming("Perception"):
         if features and not (device.hardware or perception.low or perception.high):
             function = load(perception.function) if perception.function else None
             ranges = tile_ranges(staged.build, device.observation_space, function, period_s)
             experiment = replace(experiment, perception=perception.model_copy(update=ranges))
         config = perception_config(experiment, features)
-        perceiver = Perception(config, device.observation_space, action_space, actions.safe)
+        perceiver = make_perception(config, device.observation_space, action_space, actions.safe)
     problem = Problem(
         state_size=perceiver.size,
         action_space=action_space,
@@ -157,6 +159,7 @@ def _pose_problem(
         features=perceiver.features,
         normalise=perception.normalise,
         hardware=device.hardware,
+        state_spec=perceiver.state_spec,
         discrete_observations=discrete_observations,
         safe_action=actions.safe,
         delay_s=device.delay_s,

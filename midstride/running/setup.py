@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from midstride.actors.perception.history import Perception, PerceptionConfig
+from midstride.actors.perception.history import PerceptionConfig
+from midstride.actors.perception.node import Perceiver, make_perception
 from midstride.actors.pipeline.layout import Pipeline
 from midstride.actors.policy import Policy, Problem, complete_policy
 from midstride.config.agents.custom import check_methods
@@ -17,8 +18,8 @@ from midstride.config.usercode import load
 from midstride.config.usercode.imports import pin
 from midstride.config.usercode.project import Project
 from midstride.devices.device import AnySpace, Device
-from midstride.learners.builder import AgentBuilder, BuiltAgent
-from midstride.learners.learner import Agent, Learner, complete_learner
+from midstride.learners.builder import AgentBuilder
+from midstride.learners.learner import Learner, complete_learner
 from midstride.runtime.arrays import Action, Weights
 from midstride.runtime.json_types import JsonObject
 
@@ -51,10 +52,10 @@ class Setup:
         pin(self.project)
         return self.world.device()
 
-    def perception(self) -> Perception:
+    def perception(self) -> Perceiver:
         pin(self.project)
         config = perception_config(self.experiment, self.problem.features is not None)
-        return Perception(config, self.observation_space, self.problem.action_space, self.safe_action)
+        return make_perception(config, self.observation_space, self.problem.action_space, self.safe_action)
 
     @property
     def learner_is_remote(self) -> bool:
@@ -85,12 +86,6 @@ class Setup:
         """Weights in the learner's shapes, if they can be had without building a learner for the purpose."""
         return self.trial_weights or self.builder().example_weights()
 
-    def agent(self) -> Agent:
-        builder = self.builder()
-        if isinstance(builder, BuiltAgent):
-            return builder.agent
-        return self.experiment.agent.build(self.problem, np.random.default_rng(self.experiment.run.seed))
-
 
 def perception_config(experiment: Experiment, features: bool) -> PerceptionConfig:
     settings, world = experiment.perception, experiment.world
@@ -105,4 +100,5 @@ def perception_config(experiment: Experiment, features: bool) -> PerceptionConfi
         tiles=settings.tiles,
         low=settings.low,
         high=settings.high,
+        flatten=settings.flatten,
     )
