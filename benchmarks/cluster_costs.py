@@ -9,15 +9,16 @@ from select import select
 import numpy as np
 
 from midstride.runtime.experience import Choice, Transition
-from midstride.runtime.messages import TOPICS, Publication
+from midstride.runtime.messages import Publication
 from midstride.runtime.storage.files import scratch_folder
+from midstride.runtime.topics import TOPICS
 from midstride.runtime.transport.codec import Codec
 from midstride.runtime.transport.sockets import Links, Remote, new_keys
 
 
 def cost(message, encrypted, repeats):
     """The frame's bytes, and processor seconds for each."""
-    topic = TOPICS[type(message)]
+    topic = TOPICS["weights" if isinstance(message, Publication) else "transitions"]
     codec = Codec()
     keys = new_keys()
     arrived = []
@@ -30,7 +31,7 @@ def cost(message, encrypted, repeats):
         times = []
         for number in range(repeats):
             times.append(time.process_time())
-            sender.send("receiver", topic, frame := codec.encode(("sender", 0, number, 0, message)))
+            sender.send("receiver", topic, frame := codec.encode(("sender", 0, number, 0, topic, message)))
             while not arrived:
                 if not any(inlet.has_more() for inlet in receiver.inlets):
                     select(descriptors, (), (), 1)

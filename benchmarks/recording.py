@@ -20,6 +20,7 @@ from midstride.running.dry_run import dry_run
 from midstride.running.launch import launch
 from midstride.running.plan import PlanBuilder
 from midstride.running.prepare import set_up
+from midstride.runtime.recording.trace import Tracer
 from midstride.runtime.storage.store import Store
 from midstride.runtime.worker import Worker
 
@@ -46,11 +47,13 @@ class Alternating(PlanBuilder):
 
 
 def alternate(make, context, handover):
-    worker = next(it for it in gc.get_objects() if type(it) is Worker)
+    worker = next(found for found in gc.get_objects() if type(found) is Worker)
+    writer = worker._tracer
+    idle = Tracer()
 
     def switch(due):
         on = due // SLICE_NS % 2
-        worker._calls, worker._sent = (worker._tracer.calls, worker._tracer.sent) if on else (None, None)
+        worker._tracer = writer if on else idle
         if worker.name == "world":
             context.timings_ns["reaction"].append(on)  # no reaction is that short, so it marks the slice
         context.at((context.now() // SLICE_NS + 1) * SLICE_NS, switch)

@@ -86,6 +86,9 @@ def draft(target: Target, changes: Mapping[str, object] | None = None) -> Draft:
     """The target's tables, with `changes` as for `Draft.changed`."""
     name, given, file = _find(target)
     tables = _copy_table(given)
+    if "format" in tables and isinstance(tables.setdefault("perception", {}), dict):
+        # A stored run names every key. One from before this key clamped its readings, and its weights depend on that.
+        tables["perception"].setdefault("extend_tiles", False)
     check_format(name, tables.pop("format", FORMAT), FORMAT)
     return Draft(name, tables, file.parent if file else Path.cwd(), file).changed(changes)
 

@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import midstride
 from midstride import BadInput
 
 from support import toys
 from support.recorded import record_agent
+
+
+class OtherShape(toys.Counter):
+    action_space = Box(-1, 1, (1, 1))
 
 
 def test_a_run_starts_as_the_trained_agent_and_counts_from_nothing(tmp_path):
@@ -38,3 +43,9 @@ def test_an_agent_that_does_not_fit_is_refused_before_a_folder_is_made(tmp_path,
     with pytest.raises(BadInput, match=complaint):
         toys.play(changes, target, steps=5, init_from=tmp_path / "first", out=tmp_path / "second")
     assert not (tmp_path / "second").exists()
+
+
+def test_a_world_with_other_actions_is_refused_even_if_the_weights_fit(tmp_path):
+    toys.play(steps=20, out=tmp_path)
+    with pytest.raises(BadInput, match="actions of this world do not match"):
+        toys.play({"world.kind": f"{__name__}:OtherShape"}, steps=5, init_from=tmp_path)

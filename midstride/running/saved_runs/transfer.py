@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from midstride.config.load import Draft, draft
 from midstride.config.spelling import word
 from midstride.config.usercode.project import references
+from midstride.devices.device import AnySpace
 from midstride.devices.spec import SpecDevice
 from midstride.running.saved_runs.folders import read_device_spec
 from midstride.running.setup import Setup
@@ -24,7 +25,18 @@ KEPT_ROWS = 10_000
 """How much of the replay buffer `--init-from` keeps. With none, the learner would overfit its first few new samples.
 With all of it, the new samples would seldom be drawn."""
 _MEANING = {
-    "perception": ("normalise", "history", "actions", "applied", "age", "tilings", "tiles", "low", "high"),
+    "perception": (
+        "normalise",
+        "history",
+        "actions",
+        "applied",
+        "age",
+        "tilings",
+        "tiles",
+        "low",
+        "high",
+        "extend_tiles",
+    ),
     "agent": ("layer_norm", "action_range"),
 }
 """Keys that change what weights mean, and may leave their shapes alone."""
@@ -83,12 +95,11 @@ def check_fit(setup: Setup, saved: Weights | None, whose: str = "The checkpoint'
 
 def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
     """The source's learner, with this run's own random numbers and counts."""
-    then = read_device_spec(source)["action_space"]
-    now = setup.device_spec["action_space"]
-    if any(np.ravel(then.get(key)).tolist() != np.ravel(now.get(key)).tolist() for key in ("kind", "n", "shape")):
+    earlier = SpecDevice(read_device_spec(source))
+    if not _same_kind_and_size(earlier.action_space, SpecDevice(setup.device_spec).action_space):
         raise BadInput(f"The actions of this world do not match those of {source}. Start from a run with the same.")
     tiled = setup.problem.features is not None and setup.experiment.perception.low is None
-    if tiled and SpecDevice(read_device_spec(source)).observation_space != setup.observation_space:
+    if tiled and earlier.observation_space != setup.observation_space:
         raise BadInput(
             f"The features of {source} cover its own observation space, and this world has another. "
             "Set perception.low and perception.high for both, and train anew."
@@ -98,3 +109,12 @@ def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
     details = saved.details | {"gauges": gauges | {"samples": 0}, "random": random}
     state = {name: array for name, array in saved.state.items() if name != "wild_counts"}
     return Checkpoint(0, details, saved.weights, state, saved.first_row, saved.first_row, saved.rows)
+
+
+def _same_kind_and_size(one: AnySpace, other: AnySpace) -> bool:
+    """A Box's bounds may differ, since the agent keeps the range that it was trained on."""
+    if isinstance(one, Discrete) and isinstance(other, Discrete):
+        return bool(one.n == other.n)
+    if isinstance(one, MultiDiscrete) and isinstance(other, MultiDiscrete):
+        return np.array_equal(one.nvec, other.nvec)
+    return type(one) is type(other) and one.shape == other.shape
