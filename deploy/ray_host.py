@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import psutil
 
-from midstride.deploy.cluster.code_upload import CodeUpload, pack_user_code
+from midstride.deploy.cluster.code_upload import CodeUpload
 from midstride.deploy.cluster.connect import place, this_host
 from midstride.deploy.embedded import embedded_ray
 from midstride.deploy.host_processes import HostProcesses
@@ -111,9 +111,7 @@ class RayHost:
 
 
 @contextmanager
-def ray_host(
-    plan: Plan, configs: Mapping[str, WorkerConfig], pack_code: Callable[[], CodeUpload] = pack_user_code
-) -> Iterator[RayHost]:
+def ray_host(plan: Plan, configs: Mapping[str, WorkerConfig], pack_code: Callable[[], CodeUpload]) -> Iterator[RayHost]:
     """A host for the plan's workers: on the cluster that has been joined, or else on an embedded Ray.
 
     `pack_code` gives the user's code. It is called only if a worker may go to another host.

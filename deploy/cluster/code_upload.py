@@ -75,7 +75,3 @@ class CodeUpload:
         working_folder = f"{mirror}{self.origin.working_folder}"
         Path(working_folder).mkdir(parents=True, exist_ok=True)
         return CodeLocation([f"{mirror}{root}" for root in self.origin.python_path], working_folder, str(mirror))
-
-
-def pack_user_code() -> CodeUpload:  # SHIM
-    return __import__("importlib").import_module("midstride.config.usercode.upload").upload_for([])  # type: ignore[no-any-return]
