@@ -1,4 +1,4 @@
-"""What every actor does with its policies' choices: check them, report them to the learner, and keep them replayable."""
+"""What every actor does with its policies' choices: check them, tell the learner, and keep them replayable."""
 
 from math import isfinite
 from operator import index

@@ -39,6 +39,7 @@ def raw_bytes(array: Array) -> memoryview:
 
 
 def sha256(arrays: Arrays) -> str:
+    """Of the names, dtypes, shapes and contents, in hexadecimal."""
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}{array.dtype.str}{array.shape}".encode())

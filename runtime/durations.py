@@ -38,7 +38,8 @@ def parse_seconds(text: object) -> float:
     spelled = str(text).strip().lower()
     if spelled in ("inf", "0"):
         return float(spelled)
-    if match := _QUANTITY.fullmatch(spelled):
+    match = _QUANTITY.fullmatch(spelled)
+    if match:
         number, unit = float(match[1]), match[2]
         if unit in _SECONDS_PER_UNIT:
             return round(number * _SECONDS_PER_UNIT[unit], 9)

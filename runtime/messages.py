@@ -5,7 +5,6 @@ Recordings store fields by name. So a new field goes last and has a default, whi
 """
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args
 
 from midstride.runtime.arrays import Action, Array, Arrays, Weights
@@ -197,15 +196,19 @@ class TraceBatch(NamedTuple):
     contents: bytes
 
 
-@cache
+_NESTED_KINDS: dict[Kind, dict[str, Kind]] = {}
+
+
 def nested_kinds(kind: Kind) -> dict[str, Kind]:
     """The fields that hold a named tuple of their own, such as a transition's choice, with its class."""
-    nested = {}
-    for name, declared in kind.__annotations__.items():
-        for option in (declared, *get_args(declared)):
-            if isinstance(option, type) and issubclass(option, tuple):
-                nested[name] = option
-    return nested
+    if kind not in _NESTED_KINDS:
+        _NESTED_KINDS[kind] = {
+            name: option
+            for name, declared in kind.__annotations__.items()
+            for option in (declared, *get_args(declared))
+            if isinstance(option, type) and issubclass(option, tuple)
+        }
+    return _NESTED_KINDS[kind]
 
 
 def to_fields(message: Message | None) -> Fields | None:

@@ -1,70 +1,29 @@
-"""The node that starts, watches and replaces workers, asks for checkpoints, and ends the run."""
+"""The node that starts, watches and replaces workers, asks for checkpoints, and ends the run.
 
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import count
-from typing import Any, Literal, Protocol
+A run ends in this order: the device halts, the learner takes its last transitions and saves, and the workers leave.
+"""
 
-from midstride.runtime.backlog import Backlog
+from collections.abc import Callable, Sequence
+from typing import Literal
+
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos
 from midstride.runtime.errors import RunFailed
 from midstride.runtime.faults import Fault
-from midstride.runtime.messages import Beat, Checkpoint, Episode, Failure, Notice, Orders
+from midstride.runtime.messages import Beat, Checkpoint, Episode, Failure, Fields, Notice, Orders
 from midstride.runtime.node import DRIVER, Context, Handler, Handover, Plan
 from midstride.runtime.storage.store import Store
+from midstride.runtime.supervision.backlog import Backlog
+from midstride.runtime.supervision.checkpoint_schedule import CheckpointSchedule
+from midstride.runtime.supervision.fault_schedule import FaultSchedule
+from midstride.runtime.supervision.liveness import Host as Host  # SHIM
+from midstride.runtime.supervision.liveness import Life, Liveness
 
 Status = Literal["starting", "running", "finished", "stopped", "failed"]
-START_PATIENCE_NS = 120 * SECOND
-SHORT_LIFE_NS = 10 * SECOND
 CRASH_LOOP = 5
 """This many short lives in a row end the run."""
-_CHECKS_PER_BEAT = 5
-_SAVED_BYTES_PER_WORK = 2000  # for a step or an update, of which copying this much is a few percent
 _SETTLE_NS = 100 * MILLISECOND  # for links to connect before the first tick, and to drain after the last
 _END_PATIENCE_NS = 15 * SECOND
 _REQUESTS_EVERY_NS = 10 * MILLISECOND
-
-
-class Host(Protocol):
-    """Where workers live. No call waits."""
-
-    def start(self, worker: str, roster: Mapping[str, int], handover: Callable[[], Handover]) -> None:
-        """Start a worker, once any earlier incarnation is surely gone. `handover` may read the disk."""
-        ...
-
-    def death(self, worker: str) -> str | None:
-        """How the worker's present incarnation ended, if it has. Raises RunFailed if none can be started."""
-        ...
-
-    def starved_ns(self, worker: str) -> Nanos:
-        """A running total of the time it has waited for a core."""
-        ...
-
-    def describe(self, worker: str) -> dict[str, Any]:
-        """At least `host` and `pid`, and `waiting_for` while no host will do."""
-        ...
-
-    def kill(self, worker: str) -> None: ...
-
-    def freeze(self, worker: str, duration_ns: Nanos) -> None: ...
-
-
-@dataclass
-class _Life:
-    heard_ns: Nanos
-    first_heard_ns: Nanos | None = None
-    starved_ns: Nanos | None = None
-    """At the last check, while it is overdue."""
-    excused: bool = False
-    """Whether this silence has already been put down to a long stall of the supervisor."""
-    waited: bool = False
-    """For a host."""
-    short_before: int = 0
-    ended: bool = False
-    """For good."""
-    starved_counted_ns: Nanos | None = None
-    """The learner's total, when it was last added to the run's counts."""
 
 
 class Supervisor:
@@ -80,35 +39,31 @@ class Supervisor:
         hardware: bool,
         judge: Callable[[Status], str | None],
     ) -> None:
-        """If `thrifty`, large checkpoints are rarer: in a simulation, copying them would take most of the time.
+        """`checkpoint_ns` and `thrifty` are for the CheckpointSchedule.
 
         `judge` is asked about a run that has finished or was stopped. It gives the reason if that is a failure.
         """
-        self._hardware, self._judge = hardware, judge
-        self.backlog = Backlog(store.metrics)
-        self._pauses = self._pauses_ordered = self._pauses_cleared = 0
         self.status: Status = "starting"
         self.cause = ""
         """Why the run failed."""
         self.over = False
         self.workers = plan.workers
         self.roster = dict.fromkeys([DRIVER, *plan.workers], 0)
-        self._plan, self._store, self._metrics = plan, store, store.metrics
-        self._faults, self._checkpoint_ns = faults, checkpoint_ns
-        self._thrifty, self._save_due_work = thrifty, 0
-        self._saver = next((node.worker for node in plan.nodes.values() if node.restores), None)
+        self.backlog = Backlog(store.metrics)
+        self._plan = plan
+        self._store = store
+        self._metrics = store.metrics
+        self._hardware = hardware
+        self._judge = judge
+        self._faults = FaultSchedule(faults, store, self.roster)
+        self._saves = CheckpointSchedule(store, checkpoint_ns, thrifty)
+        self._learner = next((node.worker for node in plan.nodes.values() if node.restores), None)
         self._world = plan.nodes["world"].worker
-        self._patience_ns = {name: max(node.patience_ns for node in plan.on(name).values()) for name in plan.workers}
-        self._lives: dict[str, _Life] = {}
         self._stop_requested = self._go = self._halted = self._host_lost = False
-        self._suspect_until_ns = 0
+        self._pauses = self._pauses_ordered = self._pauses_cleared = self._armed = 0
         self._outcome: Status | None = None
-        self._armed = self._asked = self._answered = 0
-        self._last_save: int | None = None
-        self._save_due_ns = self._orders_due_ns = self._end_by_ns = NEVER
-        self._injected: dict[int, list[Any]] = {}
-        self._fault_numbers = count()
-        self._requested: deque[tuple[Fault, Callable[[Nanos], None]]] = deque()
+        """Set once the run is ending."""
+        self._orders_due_ns = self._end_by_ns = NEVER
         self.handlers: dict[type, Handler] = {
             Beat: self._on_beat,
             Episode: lambda episode: store.add_episode(self._metrics.add_episode(episode), episode.greedy),
@@ -119,7 +74,10 @@ class Supervisor:
 
     def attach(self, context: Context, host: Host) -> "Supervisor":
         """Become the node of the driver's worker, and start the others."""
-        self._context, self._host = context, host
+        self._context = context
+        self._host = host
+        self._liveness = Liveness(self._plan, host, self._store.notice)
+        self._faults.attach(context, host, self._send_orders)
         for worker in self._plan.workers:
             self._start(worker)
         context.at(context.now(), self._check)
@@ -142,67 +100,74 @@ class Supervisor:
         """Clear the halt with this number in the summary, by default the present one. A later halt stands."""
         world = self._world_gauges()
         if world.get("needs_arming") and halt_number in (None, world["halt_number"]):
-            self._armed, self._pauses_cleared = world["halt_number"], world["pause"]
+            self._armed = world["halt_number"]
+            self._pauses_cleared = world["pause"]
 
     def request_fault(self, fault: Fault, tell: Callable[[Nanos], None]) -> None:
         """Inject it at the next check, whatever its `at_ns`. `tell` gets the time, in the supervisor's thread."""
-        self._requested.append((fault, tell))
+        self._faults.requested.append((fault, tell))
 
     def abandon(self, cause: str) -> None:
         """The supervisor's own loop has ended, so the run has."""
         self._store.notice(cause)
-        self.status, self.cause, self.over = "failed", self.cause or cause, True
+        self.cause = self.cause or cause
+        self.status = "failed"
+        self.over = True
 
-    def gauges(self) -> dict[str, Any]:
+    def gauges(self) -> Fields:
         return {}
 
     def close(self) -> None:
         pass
 
-    def _world_gauges(self) -> dict[str, Any]:
+    def _world_gauges(self) -> Fields:
         return self._metrics.gauges.get("world", {})
 
-    def _start(self, worker: str, short_before: int = 0) -> None:
-        self._lives[worker] = _Life(self._context.now(), short_before=short_before)
-        counts, checkpoints = dict(self._metrics.counts), self._store.checkpoints
-        restore = checkpoints.restore if worker == self._saver else lambda: None
+    def _start(self, worker: str, short_lives: int = 0) -> None:
+        self._liveness.lives[worker] = Life(self._context.now(), short_lives)
+        counts = dict(self._metrics.counts)
+        restore = self._store.checkpoints.restore if worker == self._learner else lambda: None
         self._host.start(worker, dict(self.roster), lambda: Handover(counts, restore()))
 
-    def _order(self) -> None:
+    def _send_orders(self) -> None:
         self._orders_due_ns = self._context.now() + self._plan.beat_ns
-        stop, rows = self._outcome is not None, self._store.checkpoints.saved_rows
-        faults = list(self._injected.values())
         self._pauses_ordered = pauses = self._pauses
-        pause = pauses if pauses > self._pauses_cleared else 0
-        self._context.send(
-            Orders(dict(self.roster), self._go, stop, self.over, self._armed, self._asked, rows, faults, pause=pause)
+        orders = Orders(
+            roster=dict(self.roster),
+            go=self._go,
+            stop=self._outcome is not None,
+            leave=self.over,
+            armed=self._armed,
+            save=self._saves.asked,
+            saved_rows=self._store.checkpoints.saved_rows,
+            faults=list(self._faults.ordered.values()),
+            pause=pauses if pauses > self._pauses_cleared else 0,
         )
+        self._context.send(orders)
 
     def _on_beat(self, beat: Beat) -> None:
-        now, life = self._context.now(), self._lives[beat.worker]
-        life.heard_ns, life.starved_ns, life.excused = now, None, False
+        now = self._context.now()
         self._metrics.add(beat)
         if "learner" in beat.gauges and self.backlog.hear(beat.gauges["learner"]["samples"], now):
             self._allow_time_to_end()
-        if life.first_heard_ns is None:
-            life.first_heard_ns = now
-            self._order()
-        gauges = self._metrics.gauges
-        if self.status == "starting" and all(
-            name in gauges and gauges[name].get("ready", True) for name in self._plan.nodes
-        ):
+        if self._liveness.hear(beat.worker, now):
+            self._send_orders()
+        if self.status == "starting" and self._all_ready():
             self.status = "running"
             self._context.at(now + _SETTLE_NS, self._begin)
         if any(node.get("done") for node in beat.gauges.values()):
             self._end("finished")
             self._on_halted()
 
+    def _all_ready(self) -> bool:
+        gauges = self._metrics.gauges
+        return all(name in gauges and gauges[name].get("ready", True) for name in self._plan.nodes)
+
     def _begin(self, _: Nanos) -> None:
-        now, self._go = self._context.now(), True
-        self._save_due_ns = now + self._checkpoint_ns
-        for fault in self._faults:
-            self._context.at(now + fault.at_ns, lambda _, fault=fault: self._inject(fault))  # type: ignore[misc]
-        self._order()
+        self._go = True
+        self._saves.start_interval(self._context.now())
+        self._faults.begin()
+        self._send_orders()
 
     def _watch_requests(self, _: Nanos) -> None:
         """A request to halt hardware does not wait for the next check."""
@@ -213,30 +178,25 @@ class Supervisor:
         if self._stop_requested:
             self._end("stopped")
         elif self._pauses != self._pauses_ordered:
-            self._order()
+            self._send_orders()
 
     def _check(self, due: Nanos) -> None:
-        now, interval_ns = self._context.now(), self._plan.beat_ns // _CHECKS_PER_BEAT
-        self._context.at(now + interval_ns, self._check)
+        now, liveness = self._context.now(), self._liveness
+        self._context.at(now + liveness.check_every_ns, self._check)
         self._pass_on_requests()
-        for worker, life in list(self._lives.items()):
-            # When this loop stood still, beats are unread. But a spinning worker can make it stand still for ever.
-            if now - due > interval_ns and not life.excused:
-                life.heard_ns = min(life.heard_ns + now - due, now)
-                life.excused = now - due > self._plan.beat_ns and life.first_heard_ns is not None
-            if not life.ended and (cause := self._death(worker) or self._silence(worker, life, now)):
-                self._replace(worker, cause)
+        for worker, life in list(liveness.lives.items()):
+            liveness.excuse(life, now - due, now)
+            if not life.retired:
+                cause = self._death(worker) or liveness.silence(worker, now, run_ending=self._outcome is not None)
+                if cause:
+                    self._replace(worker, cause)
         self._store.watch_disk()
-        while self._requested:
-            fault, tell = self._requested.popleft()
-            tell(self._context.now())
-            self._inject(fault)
-        wanted = now >= self._save_due_ns and self._work() >= self._save_due_work
-        if wanted and self._asked == self._answered and self._outcome is None:
-            self._save_due_ns = now + self._checkpoint_ns
+        self._faults.inject_requested()
+        if self._outcome is None and self._saves.due(now):
+            self._saves.start_interval(now)
             self._ask_to_save()
         elif now >= self._orders_due_ns:
-            self._order()
+            self._send_orders()
             self._count_starvation()
         if now >= self._end_by_ns:
             self._store.notice("A worker did not answer at the end. The last checkpoint stands.")
@@ -244,15 +204,10 @@ class Supervisor:
 
     def _count_starvation(self) -> None:
         """The learner has the lowest priority, so other programs can keep it from running. The diagnosis says so."""
-        if self._saver is None or (life := self._lives[self._saver]).first_heard_ns is None or life.ended:
-            return
-        before, life.starved_counted_ns = life.starved_counted_ns, self._host.starved_ns(self._saver)
-        if before is not None and life.starved_counted_ns > before:
+        starved_ns = self._liveness.newly_starved_ns(self._learner) if self._learner else 0
+        if starved_ns:
             with self._metrics.lock:
-                self._metrics.counts["learner_starved_ns"] += life.starved_counted_ns - before
-
-    def _work(self) -> int:
-        return int(self._metrics.counts["steps"] + self._metrics.gauges.get("learner", {}).get("updates", 0))
+                self._metrics.counts["learner_starved_ns"] += starved_ns
 
     def _death(self, worker: str) -> str | None:
         """Workers may outlive their host, and then still stop the device and save."""
@@ -263,43 +218,22 @@ class Supervisor:
             self._fail(str(error))
             return None
 
-    def _silence(self, worker: str, life: _Life, now: Nanos) -> str | None:
-        if life.first_heard_ns is None:
-            if wanted := self._host.describe(worker).get("waiting_for"):  # the rest of the run goes on meanwhile
-                if not life.waited:
-                    self._store.notice(f"The {worker} is waiting for {wanted}.")
-                life.heard_ns, life.waited = now, True
-                return None if self._outcome is None else "has no host"
-            return "did not start" if now - life.heard_ns > START_PATIENCE_NS else None
-        if now - life.heard_ns > self._plan.beat_ns * 3 // 2:
-            # Time spent waiting for a core on a crowded machine is not held against it, unless it is mostly running.
-            before, life.starved_ns = life.starved_ns, self._host.starved_ns(worker)
-            if before is not None and life.starved_ns - before > self._plan.beat_ns // _CHECKS_PER_BEAT * 3 // 4:
-                life.heard_ns = min(life.heard_ns + life.starved_ns - before, now)
-            elif before is not None and worker not in (self._world, self._saver):
-                self._suspect_until_ns = now + 2 * self._plan.beat_ns
-        patience_ns = self._patience_ns[worker]
-        if worker == self._world and now < self._suspect_until_ns:
-            # A stuck worker on the control core can silence the world too. Replacing that one may be enough.
-            patience_ns += 3 * self._plan.beat_ns
-        return f"made no progress for {patience_ns / SECOND:g}s" if now - life.heard_ns > patience_ns else None
-
     def _on_failure(self, failure: Failure) -> None:
         if failure.restart:
             self._replace(failure.worker, f"stopped: {failure.cause}")
         else:
-            self._give_up(failure.worker, f"The {failure.worker} stopped: {failure.cause}", failure.traceback)
+            self._fail(f"The {failure.worker} stopped: {failure.cause}", failure.traceback)
+            self._retire(failure.worker)
 
     def _replace(self, worker: str, cause: str) -> None:
-        life = self._lives[worker]
-        lived_ns = life.heard_ns - (life.first_heard_ns or life.heard_ns)
-        short = life.short_before + 1 if lived_ns < SHORT_LIFE_NS else 0
-        to_halt = worker == self._world and not (self._halted or self._host_lost)  # only its worker can stop a device
-        if self._outcome is not None and not to_halt:
+        short_lives = self._liveness.lives[worker].short_lives()
+        must_halt = worker == self._world and not (self._halted or self._host_lost)  # only its worker can stop a device
+        if self._outcome is not None and not must_halt:
             self._retire(worker)
-        elif short >= CRASH_LOOP:
+        elif short_lives >= CRASH_LOOP:
             hint = " If its calls are meant to take that long, raise run.patience." if "progress" in cause else ""
-            self._give_up(worker, f"The {worker} failed {short} times in a row. It last {cause.rstrip('.')}.{hint}")
+            self._fail(f"The {worker} failed {short_lives} times in a row. It last {cause.rstrip('.')}.{hint}")
+            self._retire(worker)
         else:
             self._store.notice(f"The {worker} {cause.rstrip('.')}. Replacing it.")
             self._metrics.count(f"restarts.{worker}")
@@ -309,105 +243,84 @@ class Supervisor:
                 if world.get("held") and world["halt_number"] != self._armed:
                     self.request_pause()  # or a successor that re-arms itself would move
             self.roster[worker] += 1
-            self._order()  # fences the old incarnation
-            self._start(worker, short)
+            self._send_orders()  # which fences the old incarnation
+            self._start(worker, short_lives)
 
-    def _give_up(self, worker: str, cause: str, trace: str = "") -> None:
-        self._fail(cause, trace)
-        self._retire(worker)
-
-    def _fail(self, cause: str, trace: str = "") -> None:
-        self._store.notice(cause, trace)
+    def _fail(self, cause: str, traceback: str = "") -> None:
+        self._store.notice(cause, traceback)
         self.cause = self.cause or cause
         self._end("failed")
         self._outcome = "failed"
 
     def _retire(self, worker: str) -> None:
-        self._lives[worker].ended = True
+        self._liveness.lives[worker].retired = True
         self._host.kill(worker)
         if worker == self._world:
             self._on_halted()
-        if worker == self._saver and self._last_save is not None:
+        if worker == self._learner and self._saves.last is not None:
             self._finish()
 
     def _end(self, outcome: Status) -> None:
-        """The device stops first. Once it has, the learner saves."""
         if self._outcome is None:
             self._outcome = outcome
+            self._faults.closed = True
             self._allow_time_to_end()
-            self._order()
+            self._send_orders()
             if not self._go:
                 self._finish()
 
     def _allow_time_to_end(self) -> None:
         """Call it again on each sign of progress, since a starved learner is slow to store its queue."""
         if self._outcome is not None:
-            self._end_by_ns = self._context.now() + _END_PATIENCE_NS + max(self._patience_ns.values())
+            self._end_by_ns = self._context.now() + _END_PATIENCE_NS + max(self._liveness.patience_ns.values())
 
     def _on_halted(self) -> None:
         if not self._halted:
             self._halted = True
             self._allow_time_to_end()
             self.backlog.expect_more(self._context.now())
-            self._order()  # which each worker answers with its last counts
+            self._send_orders()  # which each worker answers with its last counts
             self._context.at(self._context.now() + _SETTLE_NS, self._save_last)
 
     def _save_last(self, _: Nanos) -> None:
-        if self._saver is None or self._lives[self._saver].ended:
+        if self._learner is None or self._liveness.lives[self._learner].retired:
             self._finish()
-        elif self._asked != self._answered:  # its rows must arrive before later ones are asked for
+        elif self._saves.waiting:  # its rows must arrive before later ones are asked for
             self._context.at(self._context.now() + _SETTLE_NS, self._save_last)
         elif not self.backlog.drained():
-            self._order()
+            self._send_orders()
             self._context.at(self._context.now() + _SETTLE_NS, self._save_last)
         else:
             self._ask_to_save()
-            self._last_save = self._asked
+            self._saves.last = self._saves.asked
 
     def _ask_to_save(self) -> None:
-        self._asked += self._saver is not None
-        self._order()
+        if self._learner is not None:
+            self._saves.asked += 1
+        self._send_orders()
 
     def _on_checkpoint(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.details["lineage"] != self.roster[self._saver or ""]:
+        if checkpoint.details["lineage"] != self.roster[self._learner or ""]:
             return  # it was already queued when its learner was replaced, and the new one starts from an earlier one
-        self._answered = checkpoint.request
+        saves = self._saves
         self.backlog.note_saved(checkpoint.details["gauges"]["samples"])
         self._allow_time_to_end()
-        with self._metrics.lock:
-            self._metrics.gauges["learner"] = self._metrics.gauges["learner"] | checkpoint.details["gauges"]
-        self._store.keep_checkpoint(checkpoint)
-        if self._thrifty:
-            self._save_due_work = self._work() + self._store.checkpoints.size_bytes // _SAVED_BYTES_PER_WORK
-        if checkpoint.details["behind"] and checkpoint.request == self._asked:  # more rows than one message takes
+        saves.keep(checkpoint)
+        if checkpoint.details["behind"] and checkpoint.request == saves.asked:  # more rows than one message takes
             self._ask_to_save()
-            self._last_save = self._last_save and self._asked
-        elif checkpoint.request == self._last_save:
+            if saves.last is not None:
+                saves.last = saves.asked
+        elif checkpoint.request == saves.last:
             self._finish()
 
     def _finish(self) -> None:
         if not self.over:
             self.backlog.count_lost()
-            if self._outcome in ("finished", "stopped") and (cause := self._judge(self._outcome)):
+            cause = self._judge(self._outcome) if self._outcome in ("finished", "stopped") else None
+            if cause:
                 self._store.notice(cause)
-                self.cause, self._outcome = cause, "failed"
-        self.status, self.over = self._outcome or "failed", True
-        self._order()
-
-    def _inject(self, fault: Fault) -> None:
-        if self._outcome is not None:
-            return
-        end_ns = self._context.now() + fault.duration_ns
-        self._store.notice(f"Injected fault: {fault.kind} {fault.worker}".rstrip() + ".")
-        if fault.kind == "kill":
-            self._host.kill(fault.worker)
-        elif fault.kind == "freeze":
-            self._host.freeze(fault.worker, fault.duration_ns)
-        elif fault.kind.startswith("disk"):
-            self._store.injected.append(fault.kind)
-            self._context.at(end_ns, lambda _: self._store.injected.remove(fault.kind))
-        else:
-            number, incarnation = next(self._fault_numbers), self.roster[fault.worker]
-            self._injected[number] = [number, fault.worker, incarnation, fault.kind, fault.duration_ns, fault.amount]
-            self._context.at(end_ns, lambda _: self._injected.__delitem__(number))
-            self._order()
+                self.cause = cause
+                self._outcome = "failed"
+        self.status = self._outcome or "failed"
+        self.over = True
+        self._send_orders()

@@ -21,7 +21,7 @@ from midstride.runtime.recording.mcap_files import END, FORMAT, RUN, TRACES, Rec
 from midstride.runtime.recording.reading.records import decoded
 from midstride.runtime.recording.replay.findings import Difference, Findings
 from midstride.runtime.recording.replayer import Replayer
-from midstride.runtime.recording.trace_format import Batch, Names
+from midstride.runtime.recording.trace_format import BatchContents, Names
 from midstride.runtime.storage.files import Folder
 from midstride.runtime.storage.run_folder import read_summary
 
@@ -173,7 +173,7 @@ class _Playback:
         self._clock = None
         self._ended = False
 
-    def _note_gap(self, batch: Batch) -> None:
+    def _note_gap(self, batch: BatchContents) -> None:
         if batch["incarnation"] and not batch["batch"]:
             gap = f"The {batch['worker']} was replaced, and what it did just before was lost with it."
         elif batch.get("steps_only"):
@@ -201,6 +201,6 @@ class _Playback:
         if self.findings.from_keyframe:
             text += (
                 " The replay began at a keyframe, which holds only what the policy's `save` and the learner's `save`"
-                " and `save_transient` gave."
+                " and `save_transient` gave. An agent that keeps more between episodes replays only from the run's start."
             )
         return text

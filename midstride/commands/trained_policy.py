@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from midstride.config.load import Draft, draft
-from midstride.config.project import references
+from midstride.config.usercode.project import references
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.devices.spec import SpecDevice
 from midstride.running.plan import PlanBuilder
@@ -20,7 +20,7 @@ from midstride.runtime.clocks.in_process import start_in_process
 from midstride.runtime.durations import NEVER, Nanos, nanos
 from midstride.runtime.errors import BadInput, check_format
 from midstride.runtime.json_types import Parsed
-from midstride.runtime.messages import GOES_ON, Command, Observation
+from midstride.runtime.messages import GOES_ON, Command, Fields, Observation
 from midstride.runtime.node import DRIVER, Context, Handler, Handover, NodeSpec
 from midstride.runtime.storage.archives import read_archive
 from midstride.runtime.storage.files import Damaged, Folder
@@ -97,10 +97,9 @@ class TrainedPolicy:
             self._now_ns = max(due_ns, self._now_ns)
         return self._actions.for_device(self._applied)
 
-    def _attach(self, context: Context, _: Handover) -> "TrainedPolicy":
+    def _attach(self, context: Context, _: Handover) -> "_CommandListener":
         self._context = context
-        self.handlers: dict[type, Handler] = {Command: self._on_command}
-        return self
+        return _CommandListener(self._on_command)
 
     def _on_command(self, command: Command) -> None:
         if command.episode != self._episode or command.action is None:
@@ -115,6 +114,19 @@ class TrainedPolicy:
 
     def _spend(self, duration_ns: Nanos) -> None:
         self._now_ns += duration_ns
+
+
+class _CommandListener:
+    """The node that stands in the world's place."""
+
+    def __init__(self, on_command: Handler) -> None:
+        self.handlers: dict[type, Handler] = {Command: on_command}
+
+    def gauges(self) -> Fields:
+        return {}
+
+    def close(self) -> None:
+        pass
 
 
 def _unpack_code(details: Parsed, code: Arrays, drafted: Draft, into: Path) -> Draft:

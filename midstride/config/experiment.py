@@ -91,7 +91,7 @@ class PerceptionSettings(Table):
     low: list[float] | None = None
     high: list[float] | None = None
     extend_tiles: bool = True
-    """Whether tiles go on outside `low` and `high`. If not, readings are clamped, as in stored runs without this key."""
+    """Whether tiles go on outside `low` and `high`. If not, readings are clamped, as in older stored runs."""
 
 
 class HostSettings(Table):

@@ -29,7 +29,8 @@ from midstride.runtime.node import DRIVER, Context, Handover, NodeSpec, Plan
 from midstride.runtime.storage.run_folder import ARM_REQUEST, read_summary
 from midstride.runtime.storage.store import Store
 from midstride.runtime.storage.summary import Summary
-from midstride.runtime.supervisor import Host, Status, Supervisor
+from midstride.runtime.supervision.liveness import Host
+from midstride.runtime.supervisor import Status, Supervisor
 
 Watcher = Callable[["Session"], None]
 """Called in the caller's thread a few times a second, off the control path."""

@@ -5,7 +5,7 @@ from midstride.runtime.messages import from_fields
 from midstride.runtime.node import Plan
 from midstride.runtime.recording.replay.findings import Findings
 from midstride.runtime.recording.replay.worker import Mail, ReplayedWorker
-from midstride.runtime.recording.trace_format import Batch, Names, messages_in, sent_columns
+from midstride.runtime.recording.trace_format import BatchContents, Names, messages_in, sent_columns
 from midstride.runtime.topics import topic_named
 
 _MOST_BEHIND = 2000
@@ -26,8 +26,9 @@ class Replayer:
         """The workers whose calls are no longer recorded."""
         findings.unbroken = False
 
-    def add(self, batch: Batch, world_ns: Nanos) -> None:
-        name, incarnation = life = batch["worker"], batch["incarnation"]
+    def add(self, batch: BatchContents, world_ns: Nanos) -> None:
+        name = batch["worker"]
+        life = (name, batch["incarnation"])
         replayable = [node for node, spec in self._plan.on(name).items() if spec.replayable]
         for node, commands in sent_columns(batch, "commands").items():
             if node in replayable:
@@ -46,7 +47,7 @@ class Replayer:
     def finish(self) -> None:
         self._settle(0)
 
-    def _post_recorded(self, batch: Batch, replayable: list[str]) -> None:
+    def _post_recorded(self, batch: BatchContents, replayable: list[str]) -> None:
         """Post the messages that this worker sent and that a replay does not compute."""
         name, incarnation = batch["worker"], batch["incarnation"]
         for node, topics in batch.get("sent", {}).items():

@@ -14,7 +14,7 @@ from midstride.runtime.recording.trace_format import (
     CALL_COLUMNS,
     NO_TOPIC,
     SEND_COLUMNS,
-    Batch,
+    BatchContents,
     Names,
     sent_columns,
     unpack_table,
@@ -53,7 +53,7 @@ class TimingAnalysis:
         self._recent: dict[str, list[Arrays]] = defaultdict(list)
         self._held = 0
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: BatchContents) -> None:
         self._hosts[batch["worker"]] = batch["host"]
         for commands in sent_columns(batch, "commands").values():
             if commands["acted_by"][0] == AGENT:
@@ -125,7 +125,7 @@ class TimingAnalysis:
                 held += 1
         self._held = held
 
-    def _time_inputs(self, batch: Batch, calls: Arrays, timings: _Timings) -> None:
+    def _time_inputs(self, batch: BatchContents, calls: Arrays, timings: _Timings) -> None:
         same_clock = [self._hosts.get(sender) == batch["host"] for sender in self._names.senders]
         in_cycle = calls["read_ns"] != 0
         names = ("node", "topic", "sender", "sent_ns", "read_ns", "began_ns", "ended_ns")
@@ -139,7 +139,7 @@ class TimingAnalysis:
             elif topic != self._commands:
                 self._begun.setdefault((node, read_ns), (began_ns, link_ns))
 
-    def _time_outputs(self, batch: Batch, timings: _Timings) -> None:
+    def _time_outputs(self, batch: BatchContents, timings: _Timings) -> None:
         sends, makers = unpack_table(batch["sends"], SEND_COLUMNS), self._makers[batch["worker"]]
         in_cycle = sends["read_ns"] != 0
         columns = [sends[name][in_cycle].tolist() for name in ("topic", "sent_ns", "read_ns")]

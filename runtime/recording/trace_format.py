@@ -94,7 +94,7 @@ class _Header(TypedDict):
     batch: int
 
 
-class Batch(_Header, total=False):
+class BatchContents(_Header, total=False):
     """A piece of one worker's trace."""
 
     making: Making
@@ -127,7 +127,7 @@ def unpack_table(table: Array, columns: Sequence[str]) -> Arrays:
     return dict(zip(columns, np.cumsum(table, axis=1), strict=True))
 
 
-def sent_columns(batch: Batch, topic: str) -> dict[str, Fields]:
+def sent_columns(batch: BatchContents, topic: str) -> dict[str, Fields]:
     """By sending node, the columns of the batch's messages on a topic that is recorded whole."""
     return {node: topics[topic] for node, topics in batch.get("sent", {}).items() if topic in topics}
 

@@ -7,6 +7,7 @@ import pytest
 
 import midstride
 from midstride import BadInput
+from midstride.running.saved_runs.folders import trained
 from midstride.runtime.recording.mcap_files import RecordingFiles
 
 from support import toys
@@ -80,9 +81,9 @@ def test_a_policy_without_save_is_verified_from_the_next_episodes_start(tmp_path
     assert forgetting.commands % 51 == 0 and forgetting.commands > 500
 
 
-def test_a_policy_without_save_that_remembers_across_episodes_is_not_called_a_difference(tmp_path, small_files):
+def test_a_policy_without_save_that_remembers_across_episodes_is_told_why_it_differs(tmp_path, small_files):
     replayed = replay_trimmed(tmp_path, "Counting")
-    assert not replayed.ok and replayed.difference is None and "keeps state between episodes" in str(replayed)
+    assert not replayed.ok and "keeps more between episodes replays only from the run's start" in replayed.difference
 
 
 @pytest.mark.parametrize(
@@ -158,6 +159,16 @@ def test_a_summary_with_other_weights_fails(tmp_path):
 def test_a_resumed_run_replays_across_its_stretches(tmp_path, agent):
     record_agent(agent, tmp_path, steps=150)
     assert assert_complete(tmp_path, midstride.resume(tmp_path, steps=150, quiet=True)).commands >= 298
+
+
+def test_a_run_resumed_with_an_emptied_replay_buffer_replays(tmp_path):
+    task, folder = tmp_path / "task.py", tmp_path / "run"
+    task.write_text("def see(observation):\n    return observation\n")
+    record_agent("sac", folder, {"perception.function": f"{task}:see"}, steps=150)
+    task.write_text("def see(observation):\n    return 2 * observation\n")
+    result = midstride.resume(folder, steps=150, code="new", quiet=True)
+    assert len(trained(folder, pytest.fail).restore().rows["reward"]) == 150
+    assert_complete(folder, result)
 
 
 def test_a_run_resumed_from_an_earlier_checkpoint_replays(tmp_path):

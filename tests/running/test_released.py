@@ -7,8 +7,12 @@ what that version gave: the exported policy's actions, and the return of one gre
 
 import json
 import shutil
+import tomllib
+from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
@@ -94,7 +98,70 @@ def test_its_report_and_recording_are_whole(name, folder):
     assert recording.steps["reward"].sum() == pytest.approx(stored(folder, "summary")["counts"]["reward"])
 
 
+VERIFIED = {
+    "0.1.0/sac": 222,
+    "0.1.0/dqn": 808,
+    "0.1.0/sarsa": 423,
+    "0.2.0/wall": 222,
+    "0.2.0/resumed": 210,
+    "0.2.0/table": 201,
+    "0.2.0/planner": 158,
+    "0.2.0/pipeline": 217,
+    "0.2.0/own/run": 310,
+    "0.2.0/robot/run": 202,
+}
+"""The commands that a replay verifies: all, or for the two that were resumed, all of the first stretch."""
+RESUMED = ("0.2.0/resumed", "0.2.0/table")
+EXACT_ANYWHERE = ("0.1.0/sarsa", "0.2.0/table")
+"""Tiles and tables. The other agents' sums and exponentials may differ in their last bits between processors."""
+RECORDING_PROCESSOR = "2625f4b8cd755837"
+
+
+@numba.njit(fastmath=True)
+def reordered_sum(values):
+    total = np.float32(0)
+    for value in values:
+        total += value * value + np.float32(0.1)
+    return total
+
+
+@cache
+def arithmetic_here():
+    """A hash of results that depend on vector width, fused multiply-add and the maths libraries. No code of ours."""
+    values = np.random.default_rng(0).normal(size=(64, 1000)).astype(np.float32)
+    sums = np.array([reordered_sum(row) for row in values])
+    parts = (sums, np.exp(values), np.tanh(values), np.exp(values.astype(float)), values[:, :64] @ values[0, :64])
+    return sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+
+
 @every_run
-def test_it_replays(folder):
+def test_it_replays_from_its_start_until_an_old_keyframe(name, folder):
     replay = midstride.replay(folder)
-    print(replay)
+    if name not in EXACT_ANYWHERE and arithmetic_here() != RECORDING_PROCESSOR:
+        warmup = tomllib.loads((folder / "experiment.toml").read_text())["agent"].get("warmup", 0)
+        assert replay.commands >= warmup, replay  # those actions are random draws
+        pytest.skip("this processor's arithmetic differs from that of the one which made the run")
+    assert replay.ok and replay.commands == VERIFIED[name], replay
+    assert replay.complete == (name not in RESUMED)
+    if name in RESUMED:
+        (limit,) = replay.limits
+        assert "midstride 0.2.0 stored it in a form that only that release can load" in limit
+
+
+@pytest.mark.parametrize("name", ["0.2.0/table"])
+def test_without_its_start_it_reads_and_says_why_it_cannot_replay(folder):
+    (folder / "recording" / "000001.mcap").unlink()
+    with pytest.warns(UserWarning, match="lacks the first"):
+        steps = midstride.read(folder).steps
+    assert len(steps["reward"]) >= 150 and set(steps["acted_by"]) == {"unknown"}
+    replay = midstride.replay(folder)
+    assert not replay.ok and replay.difference is None
+    assert "trimmed" in str(replay) and "only that release can load" in str(replay)
+
+
+@pytest.mark.parametrize("name", ["0.2.0/table"])
+def test_with_a_changed_agent_the_replay_differs_and_names_the_release(folder, monkeypatch):
+    monkeypatch.setattr("midstride.actors.choices.index", lambda action: (action + 1) % 4)
+    replay = midstride.replay(folder)
+    assert not replay.ok and "command 1 had the action" in replay.difference
+    assert "Midstride 0.2.0 made this run. If its agent has changed, replay it with that." in replay.difference

@@ -1,5 +1,7 @@
 """The scheduler's order of work, with no loop."""
 
+from types import SimpleNamespace
+
 from midstride import Choice, Transition
 from midstride.runtime.durations import NEVER
 from midstride.runtime.messages import Command, Notice
@@ -63,6 +65,20 @@ def test_the_newest_command_wins_and_transitions_queue():
     bench = Bench()
     bench.deliver(transition(1), command(1), transition(2), command(2))
     assert bench.drain() == [command(2), transition(1), transition(2)]
+
+
+def test_the_newest_wins_for_each_sender_even_within_one_worker():
+    heard = []
+    listener = SimpleNamespace(handlers={Command: heard.append}, gauges=dict)
+    sender = NodeSpec("there", (), ("commands",), None, NEVER)
+    nodes = {"a": sender, "b": sender, "world": NodeSpec("here", ("commands",), (), lambda *_: listener, NEVER)}
+    plan = Plan(nodes, (0,))
+    worker = Worker("here", plan, {"here": 0, "there": 0}, lambda: 0, bool, lambda *_: None)
+    worker.start(Handover())
+    for number, node in enumerate("abaa", 1):
+        worker.receive(("there", 0, number, 0, plan.sent_by(node, "commands"), command(number)))
+    worker.work()
+    assert heard == [command(4), command(2)]
 
 
 def test_outputs_leave_when_the_handler_ends_and_local_ones_run_before_outside_input():

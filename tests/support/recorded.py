@@ -138,3 +138,13 @@ def midstride_command(*arguments):
     from midstride.cli import app
 
     return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+class DictReader(toys.Echo):
+    def choose(self, weights, state, rng):
+        return super().choose(weights, state["parts.1"][0], rng)
+
+
+def reading_dicts(problem, rng):
+    """For `toys.Nested` with dict states."""
+    return Agent(DictReader(0.1, 1), toys.Listener())

@@ -10,7 +10,7 @@ from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.experience import AGENT, PERSON
 from midstride.runtime.messages import INCARNATION_BITS, TERMINATED, TRUNCATED, Fields, Observation
 from midstride.runtime.readings import SOLE_NAME, capture_time_ns, named_arrays
-from midstride.runtime.recording.trace_format import Batch, sent_columns
+from midstride.runtime.recording.trace_format import BatchContents, sent_columns
 from midstride.runtime.rewards import restarted
 
 Nest = Any
@@ -47,7 +47,7 @@ class StepTable:
         """When world time was 0, on the clock of this incarnation of the world."""
         self._origins_ns[stretch, incarnation] = origin_ns
 
-    def add(self, stretch: int, batch: Batch) -> None:
+    def add(self, stretch: int, batch: BatchContents) -> None:
         for columns in sent_columns(batch, "observations").values():
             self._add_observations(self._observations[stretch], columns)
         self._commands[stretch] += sent_columns(batch, "commands").values()

@@ -14,7 +14,7 @@ from midstride.runtime.recording.replay.findings import Difference, Findings, sa
 from midstride.runtime.recording.trace_format import SavedNode
 from midstride.runtime.topics import topic_named
 
-NO_SAVE = "The policy keeps state and has no `save` and `restore`, so a keyframe lacks that state."
+_NO_SAVE = "The policy keeps state and has no `save`, so its commands are verified from the next episode's start."
 
 
 class ReplayedNode(UnsavedState):
@@ -24,10 +24,8 @@ class ReplayedNode(UnsavedState):
         """The node takes the times that it is told as it is made from the front of `times`."""
         self.name = name
         self.outbox: list[tuple[str, Message]] = []
-        self.has_unsaved_state = False
-        """It has shown that it depends on state that its keyframe lacked."""
         self.copies_results = False
-        """Until that state is reset, its results are the run's, and so verify nothing."""
+        """It depends on state that its keyframe lacked. Until that is reset, it gets the run's results, unverified."""
         self._findings = findings
         self._times = times
         self._being_made = True
@@ -90,8 +88,8 @@ class ReplayedNode(UnsavedState):
         recorded = from_fields(type(computed), self._notes["result"])
         plain = [(then, now) for then, now in zip(recorded, computed, strict=True) if not isinstance(then, list | dict)]
         if not all(same(then, now) for then, now in plain):
-            self.has_unsaved_state = self.copies_results = True
-            self._findings.limit(f"{NO_SAVE} Its commands are verified from the next episode's start.")
+            self.copies_results = True
+            self._findings.limit(_NO_SAVE)
         return recorded if self.copies_results else computed
 
     def was_reset(self, rng: Generator) -> None:

@@ -9,12 +9,12 @@ from midstride.runtime.durations import Nanos
 from midstride.runtime.messages import Checkpoint, Command, Message, from_fields
 from midstride.runtime.node import Plan
 from midstride.runtime.recording.replay.findings import Difference, Findings
-from midstride.runtime.recording.replay.node import NO_SAVE, ReplayedNode
+from midstride.runtime.recording.replay.node import ReplayedNode
 from midstride.runtime.recording.trace_format import (
     CALL_COLUMNS,
     NO_TOPIC,
     SEND_COLUMNS,
-    Batch,
+    BatchContents,
     Names,
     messages_in,
     sent_columns,
@@ -73,7 +73,7 @@ class ReplayedWorker:
     """It has nodes only while they are in the state that they had in the run."""
 
     def __init__(self, name: str, incarnation: int, plan: Plan, names: Names, mail: Mail, findings: Findings) -> None:
-        self.batches: deque[tuple[Nanos, Batch]] = deque()
+        self.batches: deque[tuple[Nanos, BatchContents]] = deque()
         """Yet to be played, with their world times."""
         self._name = name
         self._incarnation = incarnation
@@ -98,12 +98,8 @@ class ReplayedWorker:
             try:
                 moved = next(self._playing, None)
             except Difference as difference:
-                if not any(node.has_unsaved_state for node in self._nodes.values()):
-                    difference.world_ns = world_ns
-                    raise
-                self._findings.limit(f"{NO_SAVE} It also keeps state between episodes, so it cannot be verified.")
-                self.give_up()
-                return True
+                difference.world_ns = world_ns
+                raise
             if moved is not None:
                 return progressed or moved
             self.batches.popleft()
@@ -117,13 +113,13 @@ class ReplayedWorker:
         self._lose(self.batches.popleft()[1])
         self._playing = None
 
-    def _lose(self, batch: Batch) -> None:
+    def _lose(self, batch: BatchContents) -> None:
         self._nodes = {}
         self._mail.listening[self._name] = False
         if sent_columns(batch, "commands"):
             self._findings.unbroken = False
 
-    def _play(self, batch: Batch) -> Iterator[bool]:
+    def _play(self, batch: BatchContents) -> Iterator[bool]:
         """Yields whenever an input is missing, saying whether any call was made since the last time."""
         if batch["batch"] != self._next_batch:
             self._nodes = {}
@@ -142,7 +138,7 @@ class ReplayedWorker:
             if left:
                 raise Difference(f"the {self._name} did not send a message on {topic} that it sent in the run")
 
-    def _start_from(self, batch: Batch) -> None:
+    def _start_from(self, batch: BatchContents) -> None:
         if "no_keyframe" in batch:
             self._findings.limit(f"The {self._name} has no keyframe to start from, since {batch['no_keyframe']}.")
         if "keyframe" not in batch and (batch["batch"] > 0 or batch["making"]["restored"]):
@@ -161,7 +157,7 @@ class ReplayedWorker:
         self._nodes = nodes
         self._mail.listening[self._name] = True
 
-    def _expect_outputs(self, batch: Batch) -> None:
+    def _expect_outputs(self, batch: BatchContents) -> None:
         outputs = {topic for name in self._nodes for topic in self._plan.nodes[name].outputs}
         self._numbers = {topic: deque() for topic in self._names.topics if topic in outputs}
         self._hashes = deque(batch.get("weights_sha256", ()))
@@ -178,7 +174,7 @@ class ReplayedWorker:
                 if self._names.topics[index] in outputs and number not in others:
                     self._numbers[self._names.topics[index]].append(number)
 
-    def _play_calls(self, batch: Batch) -> Iterator[bool]:
+    def _play_calls(self, batch: BatchContents) -> Iterator[bool]:
         calls = unpack_table(batch["calls"], CALL_COLUMNS)
         columns = [calls[name].tolist() for name in ("node", "topic", "sender", "incarnation", "number", "told")]
         kept = {(it["sender"], it["incarnation"], it["number"]): it["fields"] for it in batch.get("kept", ())}

@@ -3,7 +3,8 @@
 from midstride.runtime.durations import MILLISECOND, Nanos
 from midstride.runtime.storage.metrics import Metrics
 
-_QUIET_NS, _QUIET_BEATS = 500 * MILLISECOND, 3
+_QUIET_NS = 500 * MILLISECOND
+_QUIET_BEATS = 3
 
 
 class Backlog:
@@ -22,7 +23,9 @@ class Backlog:
         """Call it at each of the learner's beats. Says whether the learner took any transitions since the last."""
         if self.first_samples is None:
             self.first_samples = self._saved_samples = samples
-        grew, self._samples, self._heard_ns = samples != self._samples, samples, now
+        grew = samples != self._samples
+        self._samples = samples
+        self._heard_ns = now
         if grew:
             self.expect_more(now)
         else:
@@ -30,7 +33,8 @@ class Backlog:
         return grew
 
     def expect_more(self, now: Nanos) -> None:
-        self._grew_ns, self._quiet_beats = now, 0
+        self._grew_ns = now
+        self._quiet_beats = 0
 
     def note_saved(self, samples: int) -> None:
         self._saved_samples = samples
@@ -42,7 +46,8 @@ class Backlog:
 
     def count_lost(self) -> None:
         """At the end: whatever is not in the last checkpoint is lost."""
-        if (missing := self._missing(self._saved_samples)) > 0:
+        missing = self._missing(self._saved_samples)
+        if missing > 0:
             with self._metrics.lock:
                 self._metrics.counts["transitions_lost"] += missing
 
