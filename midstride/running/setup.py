@@ -100,5 +100,6 @@ def perception_config(experiment: Experiment, features: bool) -> PerceptionConfi
         tiles=settings.tiles,
         low=settings.low,
         high=settings.high,
+        extend_tiles=settings.extend_tiles,
         flatten=settings.flatten,
     )

@@ -112,3 +112,28 @@ def test_a_delayed_trace_replaces_the_action_history():
     assert midstride.run(target, steps=5, out=False, **QUIET).experiment.perception.actions == 0
     with pytest.raises(BadInput, match=r"perception\.actions"):
         midstride.run(target, steps=5, out=False, set={"perception.actions": 2}, **QUIET)
+
+
+class Growing(gymnasium.Env):
+    """The right action is 1 at the higher of two readings. After 500 steps, both lie far outside the declared range."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+    steps = 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.high = int(self.np_random.integers(2))
+        return np.float32([(0.2, 0.8)[self.high] * (1 if self.steps < 500 else 50)]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.zeros(1, np.float32), float(action == self.high), True, False, {}
+
+
+@pytest.mark.parametrize(("keys", "share_right"), [({}, 0.95), ({"perception.extend_tiles": False}, 0.5)])
+def test_tiles_follow_a_range_that_grows_unless_they_clamp(keys, share_right, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Growing-v0", gymnasium.envs.registration.EnvSpec("Growing-v0", Growing))
+    tables = {"world": {"id": "Growing-v0", "period": "10ms"}, "agent": {"kind": "sarsa"}}
+    returns = midstride.run(tables, episodes=1500, out=False, set=keys, **QUIET).returns
+    assert np.mean(returns[200:500]) == pytest.approx(0.95, abs=0.05)  # ε = 0.1 errs in half of its draws
+    assert np.mean(returns[-500:]) == pytest.approx(share_right, abs=0.07)
