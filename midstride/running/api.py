@@ -5,8 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
-from midstride.config.load import Target, draft
-from midstride.config.load import run_changes as run_changes
+from midstride.config.load import Target, draft, run_changes
 from midstride.running.ending.lengths import extended, watching_for_an_episode
 from midstride.running.launch import Arming, Result, check_armed, launch, prepare, show_notices
 from midstride.running.plan import PlanBuilder

@@ -22,8 +22,9 @@ CASES = {
     "pendulum-pipeline": ({"run.steps": 4000}, -500),
     "racecar": (SMALL_SEARCH, -67),
     "temporl-grid": ({"run.episodes": 1000, "agent.epsilon_episodes": 1000}, 0.5),
+    "wrapped-agent": ({"run.episodes": 12}, -600),
 }
-SLOW = ("own-agent", "own-device", "pendulum", "pendulum-pipeline")
+SLOW = ("own-agent", "own-device", "pendulum", "pendulum-pipeline", "wrapped-agent")
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_an_exported_policy_gives_the_actions_of_eval(tmp_path, monkeypatch, cas
     log, read = [], GymDevice.read
 
     def logged_read(device, now):
-        log.append((None if device._first else device._action, (sample := read(device, now)).observation))
+        log.append((None if device._first_sample else device._action, (sample := read(device, now)).observation))
         return sample
 
     monkeypatch.setattr(GymDevice, "read", logged_read)
