@@ -3,8 +3,7 @@
 from collections import deque
 from typing import Any
 
-from midstride.actors.choices import ChoiceChecker as ChoiceChecker  # SHIM
-from midstride.actors.choices import PolicyPair, TransitionSender
+from midstride.actors.choices import ChoiceChecker, PolicyPair, TransitionSender
 from midstride.actors.policy import Policy, Problem
 from midstride.actors.weights import WeightsSubscriber
 from midstride.runtime.arrays import Weights, finite
@@ -45,7 +44,7 @@ class ActorNode:
         self._policies = PolicyPair(context, policy, greedy)
         self._subscriber = WeightsSubscriber(context, fixed, self._policies.on_weights)
         self._transitions = TransitionSender(context)
-        self._check = ChoiceChecker(problem)
+        self._check = ChoiceChecker(problem).__call__  # a bound method is called faster than an object
         self._period_ns = nanos(problem.period_s)
         self._cost_ns = cost_ns
         self._learn_first = learn_first

@@ -38,10 +38,6 @@ DEVICE_COUNT = "device."
 _LONGEST_EVALUATION = 10_000  # periods: a greedy policy can walk in a circle for ever
 
 
-def power_of(device: Device) -> str | None:  # SHIM
-    return device.power()
-
-
 def _capture_times(sample: Sample) -> Captured:
     """In a form that a message can hold, and copied, since a device may reuse its dict."""
     given = sample.captured_ns
@@ -278,8 +274,20 @@ class WorldNode:
 
     def _publish(self, now: Nanos, read_ns: Nanos, ending: int, value: object, captured_ns: Captured) -> None:
         control, config = self._control, self._config
-        when = (self._episode, now, read_ns, self._reward, ending, control.gaps, self._greedy)
-        self._last = build(Observation, (*when, control.applied, value, control.acted_by, captured_ns))
+        fields = (
+            self._episode,
+            now,
+            read_ns,
+            self._reward,
+            ending,
+            control.gaps,
+            self._greedy,
+            control.applied,
+            value,
+            control.acted_by,
+            captured_ns,
+        )
+        self._last = build(Observation, fields)
         self._context.send(self._last)
         steps = self._episode_steps - config.filling
         command_due = not ending and steps >= 0 and steps % config.stride == 0

@@ -232,14 +232,3 @@ def from_fields(kind: type[MessageT], stored: Mapping[str, Any]) -> MessageT:
 
 def from_optional_fields(kind: type[MessageT], stored: Mapping[str, Any] | None) -> MessageT | None:
     return None if stored is None else from_fields(kind, stored)
-
-
-def __getattr__(name: str) -> Any:  # SHIM
-    from midstride.runtime import topics
-
-    if name in ("Topic", "Envelope", "MEGABYTE"):
-        return getattr(topics, name)
-    old = {"Tape": TraceBatch, "SHARES": {}, "ACTIVATIONS": {1: Activation}, "TOPICS": topics.TOPIC_OF}
-    if name in old:
-        return old[name]
-    raise AttributeError(name)

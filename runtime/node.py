@@ -10,7 +10,7 @@ from numpy.random import Generator, default_rng
 from midstride.runtime.durations import MILLISECOND, Nanos
 from midstride.runtime.messages import Fields, Message, MessageT
 from midstride.runtime.storage.checkpoints import Saved
-from midstride.runtime.topics import QUEUE_LENGTH, TOPIC_OF, TOPICS, Envelope, Topic, instance, topic_named
+from midstride.runtime.topics import QUEUE_LENGTH, TOPICS, Envelope, Topic, instance, topic_named
 
 Handler = Callable[[Any], None]
 """It gets a message, or for a timer the time that was asked for."""
@@ -125,11 +125,6 @@ class NodeSpec:
     """Whether it makes checkpoints, and starts from the last one."""
     replayable: bool = False
     """Whether it is a ReplayableNode. One that meets a device or a person is not: a replay uses what it sent."""
-
-    def __post_init__(self) -> None:  # SHIM
-        for side in ("inputs", "outputs"):
-            names = [it if isinstance(it, str) else TOPIC_OF[it].name for it in getattr(self, side)]
-            object.__setattr__(self, side, tuple(dict.fromkeys(names)))
 
 
 @dataclass(frozen=True)

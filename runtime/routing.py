@@ -1,6 +1,6 @@
 """Delivery within one worker: which messages are let in and kept, and where each that is sent goes."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Mapping
 
 from midstride.runtime.messages import Activation, Command, Kind, Orders
@@ -16,17 +16,19 @@ class Router:
     """Joins the topics that a plan names to one worker's handlers."""
 
     def __init__(self, worker: str, plan: Plan) -> None:
-        self.handlers: dict[str, dict[Kind, list[Handler]]] = defaultdict(lambda: defaultdict(list))
+        self.handlers: dict[str, dict[Kind, list[Handler]]] = {}
         """By the name of the topic as it arrives, and then by kind."""
         self._worker = worker
         self._plan = plan
+        for topic in plan.inlets(worker):
+            self._handlers_of(topic)
 
     def subscribe(self, name: str, handlers: Mapping[type, Handler]) -> None:
         """Give each message on the topic, from any sender, to the handler for its kind if there is one."""
         for topic in self._plan.arriving(name):
             for kind in topic.kinds:
                 if kind in handlers:
-                    self.handlers[topic.name][kind].append(handlers[kind])
+                    self._handlers_of(topic)[kind].append(handlers[kind])
 
     def routes_from(self, node: str) -> tuple[dict[Kind, Route], dict[str, Route]]:
         """For what this node sends: the routes by kind of message, and by topic."""
@@ -36,10 +38,13 @@ class Router:
             topic = self._plan.sent_by(node, name)
             workers = [worker for worker in self._plan.receivers(name) if worker != self._worker]
             for kind in topic.kinds:
-                route = (topic, self.handlers[topic.name][kind], workers, kind in (Command, Activation))
+                route = (topic, self._handlers_of(topic)[kind], workers, kind in (Command, Activation))
                 by_kind[kind] = route
                 by_topic[name] = route
         return by_kind, by_topic
+
+    def _handlers_of(self, topic: Topic) -> dict[Kind, list[Handler]]:
+        return self.handlers.setdefault(topic.name, {kind: [] for kind in topic.kinds})
 
 
 class Inbox:

@@ -58,7 +58,6 @@ TOPICS = {
     )
 }
 KINDS = {kind.__name__: kind for topic in TOPICS.values() for kind in topic.kinds}
-TOPIC_OF = {kind: topic for topic in reversed(TOPICS.values()) for kind in topic.kinds}  # SHIM
 
 Envelope = tuple[str, int, int, Nanos, Topic, Message]
 """The sending worker, its incarnation, a rising sequence number, the time on its clock, the topic and the message."""

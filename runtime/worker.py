@@ -63,6 +63,7 @@ class Worker:
         self._spend = spend
         self._nodes: dict[str, Node] = {}
         self._router = Router(name, plan)
+        self._handlers = self._router.handlers
         self._router.subscribe("orders", {Orders: self._obey})  # the driver's worker obeys its own, for the roster
         self._outbox: list[tuple[Route | None, Message]] = []
         """What the running handler has sent. With no route, it is a call from `soon`."""
@@ -98,15 +99,15 @@ class Worker:
 
     def work(self) -> Nanos:
         """Run one round, and return when the next is due if nothing arrives."""
-        run, handlers, timers = self._run, self._router.handlers, self._timers
-        newest, queued = self.inbox.newest, self.inbox.queued
+        newest, queued, timers = self.inbox.newest, self.inbox.queued, self._timers
         cycle_over = False
         try:
             if newest:
                 cycle_over = True
                 for topic, envelope in newest.items():
-                    for handler in handlers[topic][type(envelope[5])]:
-                        run(handler, envelope[5], envelope)
+                    message = envelope[5]
+                    for handler in self._handlers[topic][type(message)]:
+                        self._run(handler, message, envelope)
                 newest.clear()
             if queued:
                 cycle_over = True
@@ -114,16 +115,16 @@ class Worker:
             now = self.now()
             while timers and timers[0][0] <= now:
                 due, _, handler, tag = heappop(timers)
-                run(handler, due, tag)
+                self._run(handler, due, tag)
                 cycle_over = not self._awaits_commands
             if self._idle:
                 if queued and now < self._idle_by_ns:
                     self._idle_by_ns = min(self._idle_by_ns, now + self.plan.beat_ns)
                 else:
                     self._idle_by_ns = NEVER
-                    run(*self._idle.popleft())
+                    self._run(*self._idle.popleft())
             if cycle_over and self._tracer.works_between_cycles and self._tracer.between_cycles():
-                run(_do_nothing, None)  # which sends what the tracer has left in the outbox
+                self._run(_do_nothing, None)  # which sends what the tracer has left in the outbox
         except Exception as error:
             self._fail(error)
             return NEVER
@@ -150,7 +151,7 @@ class Worker:
         return [message for route, message in self._outbox if route is not None]
 
     def _handle_queued(self) -> None:
-        queued, handlers = self.inbox.queued, self._router.handlers
+        queued, handlers = self.inbox.queued, self._handlers
         # The supervisor reads all reports before its timers judge a worker, and perhaps replace it.
         for _ in range(len(queued) if self.name == DRIVER else min(len(queued), _QUEUED_PER_ROUND)):
             envelope = queued.popleft()

@@ -201,6 +201,7 @@ class _Playback:
         if self.findings.from_keyframe:
             text += (
                 " The replay began at a keyframe, which holds only what the policy's `save` and the learner's `save`"
-                " and `save_transient` gave. An agent that keeps more between episodes replays only from the run's start."
+                " and `save_transient` gave. An agent that keeps more between episodes replays only from the"
+                " run's start."
             )
         return text

@@ -14,7 +14,7 @@ _PACKED = (TRACES, "/reactions")
 
 
 def decoded(records: Iterable[Record]) -> Iterator[tuple[str, Nanos, Any]]:
-    """The topic, world time and value of each: a BatchContents on TRACES, an array on `/reactions`, and otherwise JSON."""
+    """The topic, world time and value of each: BatchContents on TRACES, an array on `/reactions`, or else JSON."""
     run: Fields = {}
     for topic, world_ns, data in records:
         if topic == RUN:

@@ -1,1 +1,0 @@
-from midstride.runtime.transport.packing import pack, unpack  # noqa  SHIM
