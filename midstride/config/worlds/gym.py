@@ -61,14 +61,15 @@ class GymSettings(WorldSettings):
         yield staged
 
     def build(self) -> Device:
-        env = self._make_env()
+        env = self.make_environment()
         if self.reveal:
             from midstride.devices.sim.gym_state import ExposedState
 
-            env = ExposedState(env, self.reveal_also or (), twin=self._make_env())
+            env = ExposedState(env, self.reveal_also or (), twin=self.make_environment())
         return GymDevice(env)
 
-    def _make_env(self) -> GymEnv:
+    def make_environment(self) -> GymEnv:
+        """A new copy of the environment as its author wrote it. All else works on what this returns."""
         if self._registration:
             gymnasium.registry.setdefault(self.id, self._registration)
         source, _, name = self.id.rpartition(":")
