@@ -181,3 +181,14 @@ def test_a_default_that_the_docs_give_as_a_number_is_the_real_one(page, title, s
     stated = {key: float(number.replace(",", "")) for key, number in in_tables + in_sentences}
     assert stated
     assert stated == {key: settings.model_fields[key].default for key in stated}
+
+
+def test_the_diagnoses_that_the_guides_quote_are_the_products():
+    folders = (ROOT / "midstride/reports", ROOT / "learners")
+    source = "".join(file.read_text(encoding="utf-8") for folder in folders for file in folder.rglob("*.py"))
+    for guide in ("not-learning", "late-decisions"):
+        text = (DOCS / "guides" / f"{guide}.md").read_text(encoding="utf-8")
+        first_cells = "".join(re.findall(r"^\| (`.*?) \|", text, re.MULTILINE))
+        quoted = re.findall(r"`(.*?)`", first_cells)
+        assert quoted
+        assert [words for words in quoted if words not in source] == []
