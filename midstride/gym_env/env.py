@@ -14,7 +14,7 @@ from midstride.config.load import Target, draft, run_changes
 from midstride.devices.device import SpaceValue
 from midstride.devices.spaces import observation_copier
 from midstride.devices.spec import SpecDevice
-from midstride.gym_env.requests import Argument, Method, Reply, SteppedWorld, raise_if_error
+from midstride.gym_env.requests import Argument, Method, SteppedWorld, WorldReply, raise_if_error
 from midstride.gym_env.virtual_world import VirtualWorld
 from midstride.gym_env.world_only import world_only
 from midstride.gym_env.world_process import WorldProcess
@@ -95,7 +95,7 @@ class RealTimeEnv(gymnasium.Env[SpaceValue, SpaceValue]):
         """Halt the device and release it."""
         self._close()
 
-    def _ask(self, method: Method, argument: Argument = None) -> Reply:
+    def _ask(self, method: Method, argument: Argument = None) -> WorldReply:
         if not self._close.alive:
             raise BadInput("This environment is closed. Make another.")
         return raise_if_error(self._world.ask(method, argument))

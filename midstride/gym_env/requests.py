@@ -12,7 +12,7 @@ Argument = Action | None
 """A seed or None for `reset`, an action for `step`, and None for `arm`."""
 
 
-class Reply(TypedDict, total=False):
+class WorldReply(TypedDict, total=False):
     """The keys that are present depend on the request."""
 
     # When the world has been made
@@ -33,9 +33,9 @@ class Reply(TypedDict, total=False):
 class SteppedWorld(Protocol):
     """A world on either clock."""
 
-    description: Reply
+    description: WorldReply
 
-    def ask(self, method: Method, argument: Argument = None) -> Reply:
+    def ask(self, method: Method, argument: Argument = None) -> WorldReply:
         """Wait for the reply to a request."""
         ...
 
@@ -44,7 +44,7 @@ class SteppedWorld(Protocol):
         ...
 
 
-def raise_if_error(reply: Reply) -> Reply:
+def raise_if_error(reply: WorldReply) -> WorldReply:
     if "refusal" in reply:
         raise BadInput(reply["refusal"])
     if "failure" in reply:

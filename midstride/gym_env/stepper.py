@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from midstride.devices.device import Device, Sample
 from midstride.devices.wrappers import DeviceWrapper
-from midstride.gym_env.requests import Argument, Method, Reply
+from midstride.gym_env.requests import Argument, Method, WorldReply
 from midstride.running.plan import PlanBuilder
 from midstride.running.prepare import Setup
 from midstride.runtime.arrays import Action
@@ -76,9 +76,9 @@ class Stepper:
 
     def __init__(self, setup: Setup, now: Callable[[], Nanos], before_opening: Callable[[], None] | None = None):
         """`before_opening` is called each time the device is about to be made. The first `reset` makes it."""
-        self.reply: Reply | None = None
+        self.reply: WorldReply | None = None
         self.notices: deque[str] = deque(maxlen=20)
-        self.description: Reply = {"device_spec": setup.device_spec, "period_s": setup.problem.period_s}
+        self.description: WorldReply = {"device_spec": setup.device_spec, "period_s": setup.problem.period_s}
         self._setup = setup
         self._now = now
         self._before_opening = before_opening

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from midstride.config.load import Draft
-from midstride.gym_env.requests import Argument, Method, Reply
+from midstride.gym_env.requests import Argument, Method, WorldReply
 from midstride.gym_env.stepper import Stepper
 from midstride.running.prepare import set_up
 from midstride.runtime.durations import nanos
@@ -23,7 +23,7 @@ class VirtualWorld:
         self._timeout_ns = _MOST_IDLE_PERIODS * nanos(setup.problem.period_s)
         self.description = self._stepper.description
 
-    def ask(self, method: Method, argument: Argument = None) -> Reply:
+    def ask(self, method: Method, argument: Argument = None) -> WorldReply:
         stepper = self._stepper
         if method == "reset" and argument is not None:
             self._now_ns = 0  # a seeded episode must not depend on the time that has passed

@@ -21,7 +21,7 @@ from typing import cast
 
 from midstride.config.load import Draft
 from midstride.devices.node import TENDING_NS
-from midstride.gym_env.requests import Argument, Method, Reply, raise_if_error
+from midstride.gym_env.requests import Argument, Method, WorldReply, raise_if_error
 from midstride.gym_env.stepper import Stepper
 from midstride.running.ending.device_janitor import Claim, device_janitor
 from midstride.running.prepare import Setup, set_up
@@ -61,7 +61,7 @@ class WorldProcess:
             self.close()
             raise
 
-    def ask(self, method: Method, argument: Argument = None) -> Reply:
+    def ask(self, method: Method, argument: Argument = None) -> WorldReply:
         self._number += 1
         return self._exchange(pack([self._number, method, argument]))
 
@@ -75,19 +75,19 @@ class WorldProcess:
             self._process.kill()
             self._process.wait()
 
-    def _exchange(self, request: bytes) -> Reply:
+    def _exchange(self, request: bytes) -> WorldReply:
         with suppress(OSError):  # the process has ended, but its last reply may still be there to read
             self._connection.send_bytes(request)
         try:
             while True:
                 number, reply = unpack(self._connection.recv_bytes())
                 if number in (self._number, _LAST):
-                    return cast(Reply, reply)
+                    return cast(WorldReply, reply)
         except (EOFError, OSError):
             raise RunFailed("The world's process has ended. Make the environment anew.") from None
 
 
-class _Server:
+class _WorldServer:
     """Answers the caller's requests. For the wall clock's loop, it is both the scheduler and the only input."""
 
     def __init__(self, connection: Connection, stepper: Stepper, hardware: bool) -> None:
@@ -127,7 +127,7 @@ class _Server:
     def has_more(self) -> bool:
         return False  # the descriptor stays readable for as long as there is more
 
-    def _send(self, reply: Reply) -> None:
+    def _send(self, reply: WorldReply) -> None:
         try:
             self._connection.send_bytes(pack([self._number, reply]))
         except ConnectionError:
@@ -170,11 +170,11 @@ def serve(descriptor: int) -> None:
             gc.freeze()
             take_role("world", cores)
             period_ns = nanos(setup.problem.period_s)
-            server = _Server(connection, stepper, setup.problem.hardware)
+            server = _WorldServer(connection, stepper, setup.problem.hardware)
             run_on_wall_clock(server, [server], period_ns)
             run_on_wall_clock(_Shutdown(stepper, setup.problem.hardware), [], period_ns)
     except Exception as error:
-        reply: Reply = {"refusal": explain(error)} if isinstance(error, BadInput) else {"failure": explain(error)}
+        reply: WorldReply = {"refusal": explain(error)} if isinstance(error, BadInput) else {"failure": explain(error)}
         with suppress(OSError):
             connection.send_bytes(pack([_LAST, reply]))
 

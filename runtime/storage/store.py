@@ -34,8 +34,6 @@ from midstride.runtime.storage.run_folder import (
 from midstride.runtime.storage.scores import MEASURES, Scorer
 from midstride.runtime.storage.summary import BestCheckpoint
 
-from midstride.runtime.storage.run_folder import *  # noqa  # isort: skip  # SHIM
-
 STALL_S = 2.0
 _SPARE_BYTES = 2 * 10**6  # for new replay blocks, the logs, the summary and the report
 _NOTABLE_LOSS_S = 60.0

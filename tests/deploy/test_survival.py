@@ -57,7 +57,7 @@ def named(run, prefix):
         return [child for child in run.children(recursive=True) if child.name().startswith(prefix)]
 
 
-@pytest.mark.parametrize("once", ["gcs_server", "ray::Resident"])
+@pytest.mark.parametrize("once", ["gcs_server", "ray::WorkerActor"])
 def test_ctrl_c_during_start_up_leaves_nothing_running_and_a_folder_that_resumes(tmp_path, once):
     with running(tmp_path) as run:
         wait_for(lambda: named(run, once))
