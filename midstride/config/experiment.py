@@ -177,8 +177,15 @@ class Experiment:
 
     def toml(self) -> str:
         tables: dict[str, object] = {"format": FORMAT}
-        for name in ("world", "agent", "perception", "run", "virtual"):
-            tables[name] = getattr(self, name).model_dump(mode="json", exclude_none=True)
+        settings = {
+            "world": self.world,
+            "agent": self.agent,
+            "perception": self.perception,
+            "run": self.run,
+            "virtual": self.virtual,
+        }
+        for name, table in settings.items():
+            tables[name] = table.model_dump(mode="json", exclude_none=True)
         if self.faults:
             tables["faults"] = [fault.model_dump(mode="json", exclude_none=True) for fault in self.faults]
         return tomli_w.dumps(tables)

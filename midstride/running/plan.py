@@ -16,7 +16,7 @@ from midstride.devices.device import Device
 from midstride.devices.node import WorldNode
 from midstride.learners.node import LearnerNode
 from midstride.running.dry_run import dry_run, dry_run_perception
-from midstride.running.prepare import Setup
+from midstride.running.setup import Setup
 from midstride.running.stage_groups import stage_names
 from midstride.running.workers import check_hosts, needs_of, worker_configs
 from midstride.runtime.arrays import Weights

@@ -6,7 +6,7 @@ from pathlib import Path
 from gymnasium.spaces import flatdim
 
 from midstride.reports.tensorboard import TensorBoardLog, remove_oldest
-from midstride.running.prepare import Setup
+from midstride.running.setup import Setup
 from midstride.runtime.durations import NEVER, nanos
 from midstride.runtime.errors import explain
 from midstride.runtime.messages import Message, Orders
@@ -101,6 +101,7 @@ class RecordingWriter:
         return found
 
     def _remove_scalars(self) -> bool:
-        if removed := remove_oldest(self._folder):
+        removed = remove_oldest(self._folder)
+        if removed:
             self._store.notice_once("The disk is full, so TensorBoard's scalars were removed to save a checkpoint.")
         return removed

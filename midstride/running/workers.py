@@ -7,7 +7,7 @@ from midstride.config.usercode.upload import upload_for
 from midstride.deploy.cluster.connect import on_cluster, place
 from midstride.deploy.cluster.placement import Needs
 from midstride.deploy.worker_actor import WorkerConfig
-from midstride.running.prepare import Setup
+from midstride.running.setup import Setup
 from midstride.running.stage_groups import stage_names
 from midstride.runtime.durations import nanos
 from midstride.runtime.errors import BadInput

@@ -172,8 +172,11 @@ def test_a_run_resumed_with_an_emptied_replay_buffer_replays(tmp_path):
 
 
 def test_a_run_resumed_from_an_earlier_checkpoint_replays(tmp_path):
-    record_agent("sac", tmp_path, steps=1200)
-    assert_complete(tmp_path, midstride.resume(tmp_path, steps=150, checkpoint="best", quiet=True))
+    record_agent("sac", tmp_path, steps=150)
+    before = midstride.resume(tmp_path, steps=1200, quiet=True).summary
+    result = midstride.resume(tmp_path, steps=150, checkpoint="10s", quiet=True)
+    assert result.summary["updates"] < before["updates"]
+    assert_complete(tmp_path, result)
 
 
 @pytest.mark.parametrize("node", ["world", "perception", "actor", "learner"])

@@ -47,7 +47,7 @@ def spied(monkeypatch):
     observe, begin, on_head = ReplayLearner.observe, Statistics.__init__, PipelineActor._on_head
 
     def observed(self, step):
-        if step.number:  # not the rehearsal
+        if step.number:  # not the dry run
             found.rule = self.rule
             found.steps.append(step)
         observe(self, step)
@@ -176,18 +176,18 @@ def test_each_stage_is_a_worker_and_gets_only_its_own_weights(monkeypatch):
     got, take = {}, WeightsSubscriber.on_publication
 
     def spy(self, publication):
-        got[type(publication).__name__] = {name: array.size for name, array in publication.weights.items()}
+        got[self] = {name: array.size for name, array in publication.weights.items()}
         take(self, publication)
 
     monkeypatch.setattr(WeightsSubscriber, "on_publication", spy)
     summary = toys.play(target=pipelined("parallel", "MarkedChoices", hidden=[16, 32]), episodes=1).summary
     assert set(summary["workers"]) == {"world", "perception", "actor", "learner", "stage-1", "stage-2", "stage-3"}
-    assert got == {
-        "Publication0": {"epsilon": 1},
-        "Publication1": {"layer": 4 * 16, "normaliser": 9},
-        "Publication2": {"layer": 17 * 32},
-        "Publication3": {"layer": 112},  # 33 * 3, in whole cache lines
-    }
+    assert sorted(got.values(), key=lambda sizes: sizes.get("layer", 0)) == [
+        {"epsilon": 1},
+        {"layer": 4 * 16, "normaliser": 9},
+        {"layer": 112},  # 33 * 3, in whole cache lines
+        {"layer": 17 * 32},
+    ]
 
 
 def test_sequential_waits_for_real_computation_too():

@@ -63,17 +63,17 @@ def schedule(seed):
 def broken_invariants(seed):
     faults, changes, device = schedule(seed)
     try:
-        trace = chaos.play(faults, changes, (FAULTS_MS + CALM_MS) / 1000, **device)
+        log = chaos.play(faults, changes, (FAULTS_MS + CALM_MS) / 1000, **device)
     except RunFailed as failure:
         return {"recovery": failure}
-    require, result, host, commands = trace.require, trace.result, trace.host, trace.commands()
+    require, result, host, commands = log.require, log.result, log.host, log.commands()
 
     require("queue", host.most_queued <= chaos.QUEUE_LENGTH and host.most_events < 3000, host.most_queued)
-    remaining = iter(trace.returns)  # an episode's report can die with its world
-    require("reward", all(value in remaining for value in result.returns), result.returns, trace.returns)
+    remaining = iter(log.returns)  # an episode's report can die with its world
+    require("reward", all(value in remaining for value in result.returns), result.returns, log.returns)
     if not host.fences["world"]:
-        totals = {reading.episode: reading.total for reading in trace.readings}
-        require("reward", result.returns == trace.returns, result.returns, trace.returns)
+        totals = {reading.episode: reading.total for reading in log.readings}
+        require("reward", result.returns == log.returns, result.returns, log.returns)
         require("reward", result.summary["counts"]["reward"] == sum(totals.values()), result.summary["counts"])
     ends = [row.world_seconds for row in result.episodes]
     require("time", ends == sorted(ends) and result.summary["steps"] >= sum(row.steps for row in result.episodes), ends)
@@ -82,20 +82,20 @@ def broken_invariants(seed):
         require("order", after.reading > before.reading, before, after)
         require("older weights", after.policy != before.policy or after.trained >= before.trained, before, after)
     for fenced_ns, saved in host.saved_at_fences:
-        restored = next((seen for at_ns, learner, seen in trace.learned if learner.made_ns > fenced_ns), saved + 1)
+        restored = next((seen for at_ns, learner, seen in log.learned if learner.made_ns > fenced_ns), saved + 1)
         require("fresh weights", restored > saved, fenced_ns, saved, restored)
 
-    end_ns = trace.readings[-1].at_ns
+    end_ns = log.readings[-1].at_ns
     require("recovery", result.summary["status"] == "finished", result.summary)
-    require("recovery", commands[-1].at_ns > end_ns - 500 * MS < trace.learned[-1][0], commands[-1], end_ns)
+    require("recovery", commands[-1].at_ns > end_ns - 500 * MS < log.learned[-1][0], commands[-1], end_ns)
 
-    replay, held = ReplayBuffer(1, 3, chaos.REPLAY_ROWS), trace.learner.replay
-    if trace.saved:
-        replay.load(trace.saved.first_row, trace.saved.rows)
+    replay, held = ReplayBuffer(1, 3, chaos.REPLAY_ROWS), log.learner.replay
+    if log.saved:
+        replay.load(log.saved.first_row, log.saved.rows)
     same = (replay.oldest, replay.written) == (held.oldest, held.written) and np.array_equal(replay.table, held.table)
-    same |= np.isnan(trace.learner.seen[0])  # it diverged as the run ended
+    same |= np.isnan(log.learner.seen[0])  # it diverged as the run ended
     require("saved replay", same, replay.oldest, replay.written, held.oldest, held.written)
-    return trace.broken
+    return log.broken
 
 
 @pytest.mark.parametrize("seed", [*SEEDS, *PIPELINED_SEEDS])

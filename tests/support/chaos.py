@@ -40,7 +40,7 @@ class Write(NamedTuple):
 
 
 @dataclass
-class Trace:
+class ChaosLog:
     expiry_ns: int = NEVER
     host: "Haunted" = None
     readings: list = field(default_factory=list)
@@ -68,10 +68,10 @@ class Trace:
         return [write for write in self.writes if write.reading >= 0]
 
 
-trace = Trace()
+log = ChaosLog()
 
 
-class Tracer:
+class NumberingDevice:
     observation_space = Box(0, 1e7, (1,))
     action_space = Box(-1, 1e7, (3,))
     hardware = False
@@ -82,55 +82,55 @@ class Tracer:
         self.standing = None
 
     def reset(self, now, rng):
-        trace.calls.append((now, self, "reset"))
-        self.rng, self.episode = rng, len(trace.calls)
+        log.calls.append((now, self, "reset"))
+        self.rng, self.episode = rng, len(log.calls)
         self.step, self.length = -1 - int(rng.integers(3)), rng.integers(*self.lengths)
         self.total, self.lapses, self.live_ns = 0.0, 0, None
 
     def write(self, now, action):
         if not np.isfinite(action).all():
-            trace.require("finite", False, now, action)
+            log.require("finite", False, now, action)
             return
         write = Write(now, *map(int, action))
-        trace.writes.append(write)
+        log.writes.append(write)
         if write.reading < 0:
             self.lapses += self.standing is not None
             self.standing = None
             return
-        self.standing = reading = trace.readings[write.reading]
-        self.live_ns = reading.at_ns + trace.expiry_ns
-        trace.require("expired", now < self.live_ns, write, reading)
-        trace.require("old episode", reading.episode == self.episode and 0 <= self.step < self.length, write, reading)
-        fences = [at_ns for at_ns in trace.host.fences["actor"] if at_ns >= trace.policies_ns[write.policy]]
-        trace.require("old incarnation", not fences or now <= fences[0] + 2 * LINK_NS, write, fences)
+        self.standing = reading = log.readings[write.reading]
+        self.live_ns = reading.at_ns + log.expiry_ns
+        log.require("expired", now < self.live_ns, write, reading)
+        log.require("old episode", reading.episode == self.episode and 0 <= self.step < self.length, write, reading)
+        fences = [at_ns for at_ns in log.host.fences["actor"] if at_ns >= log.policies_ns[write.policy]]
+        log.require("old incarnation", not fences or now <= fences[0] + 2 * LINK_NS, write, fences)
 
     def read(self, now):
         self.step += 1
         if self.step < 0:
             return None
-        self.live_ns = self.live_ns or now + trace.expiry_ns
+        self.live_ns = self.live_ns or now + log.expiry_ns
         if now >= self.live_ns:
-            trace.require("left standing", self.standing is None, now, self.standing)
+            log.require("left standing", self.standing is None, now, self.standing)
             self.lapses += 1
-        value, reward, luck = float(len(trace.readings)), self.step and int(self.rng.integers(1, 9)), self.rng.random()
+        value, reward, luck = float(len(log.readings)), self.step and int(self.rng.integers(1, 9)), self.rng.random()
         if self.step and luck < self.spoil:
             self.lapses += 1
             value, reward = (np.nan, reward) if luck < self.spoil / 2 else (value, -np.inf)
         self.total += max(reward, 0)
-        trace.readings.append(Reading(now, self.episode, self.total, self.lapses))
+        log.readings.append(Reading(now, self.episode, self.total, self.lapses))
         if ends := self.step == self.length:
-            trace.returns.append(self.total)
+            log.returns.append(self.total)
         return Sample([value], reward, ends and self.step % 2 == 0, ends and self.step % 2 == 1)
 
     def halt(self):
         self.standing = None
-        trace.calls.append((trace.now(), self, "halt"))
+        log.calls.append((log.now(), self, "halt"))
 
 
 class Marker:
     def __init__(self):
-        self.number = len(trace.policies_ns)
-        trace.policies_ns.append(trace.now())
+        self.number = len(log.policies_ns)
+        log.policies_ns.append(log.now())
 
     def begin_episode(self):
         pass
@@ -145,25 +145,25 @@ class Scribe:
     def __init__(self, diverges_at):
         self.replay, self.last = ReplayBuffer(1, 3, REPLAY_ROWS), None
         self.seen, self.trained = np.zeros(1), np.zeros(1)
-        self.diverges_at, self.made_ns = diverges_at, trace.now()
+        self.diverges_at, self.made_ns = diverges_at, log.now()
 
     def observe(self, step):
         if not step.number:  # the dry run's
             return
         if not np.isfinite([*step.state, *step.next_state, *step.choice.action, step.reward]).all():
-            trace.require("finite", False, step)
+            log.require("finite", False, step)
             return
-        first, last = (trace.readings[int(state[0])] for state in (step.state, step.next_state))
+        first, last = (log.readings[int(state[0])] for state in (step.state, step.next_state))
         whole = (first.episode, first.lapses) == (last.episode, last.lapses)
-        trace.require("gap", whole and nanos(step.elapsed_s) == last.at_ns - first.at_ns > 0, step, first, last)
-        trace.require("false join", not step.follows or self.last == step.state[0], step, self.last)
-        trace.require("counted twice", self.last is None or step.state[0] >= self.last, step, self.last)
-        trace.require("reward", not whole or step.reward == last.total - first.total, step, first, last)
+        log.require("gap", whole and nanos(step.elapsed_s) == last.at_ns - first.at_ns > 0, step, first, last)
+        log.require("false join", not step.follows or self.last == step.state[0], step, self.last)
+        log.require("counted twice", self.last is None or step.state[0] >= self.last, step, self.last)
+        log.require("reward", not whole or step.reward == last.total - first.total, step, first, last)
         self.replay.add(step, step.choice.action)
-        self.last, trace.learner = step.next_state[0], self
+        self.last, log.learner = step.next_state[0], self
         self.seen += 1
-        trace.learned.append((trace.now(), self, int(self.seen[0])))
-        if len(trace.learned) == self.diverges_at:
+        log.learned.append((log.now(), self, int(self.seen[0])))
+        if len(log.learned) == self.diverges_at:
             self.seen[0] = np.nan
 
     def train(self, rng):
@@ -190,7 +190,7 @@ class Haunted(VirtualHost):
     """
 
     def boot(self, plan, roster):
-        trace.host, self.fences, self.ghosts = self, defaultdict(list), {}
+        log.host, self.fences, self.ghosts = self, defaultdict(list), {}
         self.saved_at_fences = []
         """(time, transitions in the newest checkpoint) at each replacement of the learner."""
         self.most_queued = self.most_events = 0
@@ -226,24 +226,24 @@ def fault(kind, node=None, at="3s", **rest):
 
 
 def play(faults, changes=None, duration=10.0, out=False, **device):
-    """Run at a 10 ms period with 50 ms expiry, unless changed, and give the trace."""
+    """Run at a 10 ms period with 50 ms expiry, unless changed, and give the log."""
     tables = {
-        "world": {"kind": "support.chaos:Tracer", "period": "10ms", "expiry": "50ms", "options": device},
+        "world": {"kind": "support.chaos:NumberingDevice", "period": "10ms", "expiry": "50ms", "options": device},
         "agent": {"kind": "support.chaos:marking"},
         "faults": faults,
     }
-    trace.__init__()
+    log.__init__()
 
     def watch(drive):
         if drive.over:
-            trace.saved = drive.store.checkpoints.restore()
+            log.saved = drive.store.checkpoints.restore()
 
-    trace.expiry_ns = int((changes or {}).get("world.expiry", "50ms").removesuffix("ms")) * MS
+    log.expiry_ns = int((changes or {}).get("world.expiry", "50ms").removesuffix("ms")) * MS
     with (
         mock.patch("midstride.running.session.VirtualHost", Haunted),
         mock.patch("midstride.running.plan.QUEUE_LENGTH", QUEUE_LENGTH),
         mock.patch("midstride.runtime.storage.checkpoints._BLOCK_BYTES", 2000),
     ):
         options = {"clock": "virtual", "duration": duration, "out": out, "quiet": True, "watch": watch}
-        trace.result = midstride.run(tables, set=changes, **options)
-    return trace
+        log.result = midstride.run(tables, set=changes, **options)
+    return log

@@ -29,9 +29,9 @@ class Scribe(chaos.Scribe):
         super().observe(step)
         if step.number:
             seen, state = step.choice.extras.astype(int).tolist(), int(step.state[0])
-            episodes = {chaos.trace.readings[reading].episode for reading in (*seen, state)}
+            episodes = {chaos.log.readings[reading].episode for reading in (*seen, state)}
             true = len(episodes) == 1 and seen == sorted(seen) and seen[-1] == step.choice.action[0] <= state
-            chaos.trace.require("lags", true, step)
+            chaos.log.require("lags", true, step)
 
     def weights(self):
         return super().weights() | self.network
