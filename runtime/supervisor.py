@@ -15,8 +15,7 @@ from midstride.runtime.storage.store import Store
 from midstride.runtime.supervision.backlog import Backlog
 from midstride.runtime.supervision.checkpoint_schedule import CheckpointSchedule
 from midstride.runtime.supervision.fault_schedule import FaultSchedule
-from midstride.runtime.supervision.liveness import Host as Host  # SHIM
-from midstride.runtime.supervision.liveness import Life, Liveness
+from midstride.runtime.supervision.liveness import Host, Life, Liveness
 
 Status = Literal["starting", "running", "finished", "stopped", "failed"]
 CRASH_LOOP = 5

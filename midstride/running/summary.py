@@ -8,7 +8,8 @@ from midstride.runtime.storage.metrics import Metrics
 from midstride.runtime.storage.run_folder import FORMAT
 from midstride.runtime.storage.store import Store
 from midstride.runtime.storage.summary import QuantilesUs, Summary, WorkerSummary
-from midstride.runtime.supervisor import Host, Supervisor
+from midstride.runtime.supervision.liveness import Host
+from midstride.runtime.supervisor import Supervisor
 from midstride.runtime.transport.discovery import DELAY, DELAY_ERROR
 
 
