@@ -29,7 +29,7 @@ ROUNDS = 5
 DISCOUNT = math.exp(-0.01)
 EXPLORATION = 1.25
 rng = np.random.default_rng(0)
-step, constants = bundled(GymDevice(gymnasium.make("CartPole-v1")))
+step, constants = bundled(GymDevice(lambda: gymnasium.make("CartPole-v1")))
 layout = mlp(4, (64, 64), 3, layer_norm=True)
 parameters = initialise(layout, rng)
 WEIGHTS = {

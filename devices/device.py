@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from gymnasium import Env
 from gymnasium.spaces import Space
 from numpy.random import Generator
 
@@ -11,6 +12,7 @@ from midstride.runtime.durations import Nanos
 SpaceValue: TypeAlias = Any
 """A member of a Gymnasium space: a number, an array, or a dict or tuple of them. Only the space knows which."""
 AnySpace: TypeAlias = Space[SpaceValue]
+GymEnv: TypeAlias = Env[SpaceValue, SpaceValue]
 
 
 class Sample(NamedTuple):
@@ -41,7 +43,7 @@ class MinimalDevice(Protocol):
 
     observation_space: AnySpace
     action_space: AnySpace
-    """A Box or a Discrete."""
+    """A Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."""
     hardware: bool
     """True if something real moves. It then needs arming, and cannot run on the virtual clock."""
 
@@ -77,6 +79,7 @@ class Device(MinimalDevice, Protocol):
             until a sample ends the episode:
                 device.read(now)            # once a period
                 device.write(now, action)   # whenever a command arrives or expires
+            device.episode_ended()
         device.halt()
         device.tend(now)                    # once a period while halted
         device.close()
@@ -114,6 +117,10 @@ class Device(MinimalDevice, Protocol):
 
     def episodes_completed(self, count: int) -> None:
         """Take note of the run's total before each `reset`, also after a restart. It is for a task that changes."""
+        return None
+
+    def episode_ended(self) -> None:
+        """The safe action has been written, and nothing more is read or written until the next `reset`."""
         return None
 
     def counts(self) -> Mapping[str, float]:

@@ -1,13 +1,16 @@
 """Converts between a device's Gymnasium spaces and the agent's values. No non-finite or out-of-range action passes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import isfinite
 from operator import le
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from midstride.devices.composite_actions import CompositeActions, action_bounds, midpoint
 from midstride.devices.device import AnySpace, Device, SpaceValue
+from midstride.devices.usable_parts import AnyText
 from midstride.runtime.arrays import Action, finite
 from midstride.runtime.errors import BadInput
 
@@ -25,22 +28,57 @@ def observation_copier(space: AnySpace) -> Callable[[SpaceValue], SpaceValue]:
 
         def copy_number(value: SpaceValue) -> int:
             number = int(value)
-            if number not in members:
+            if number not in members or number != value:
                 raise BadInput(f"The device read {value}, which is not in its observation space, {space}.")
             return number
 
         return copy_number
+    if isinstance(space, AnyText):
+        return str
     if not isinstance(space, Box | MultiBinary | MultiDiscrete):
         raise _unsupported(space)
-    shape, dtype = space.shape, space.dtype
+    shape, dtype = space.shape, np.dtype(space.dtype)
+    if _is_left_out(space):
+        return lambda _: np.empty(shape, dtype)
 
     def copy_array(value: SpaceValue) -> SpaceValue:
         array = np.array(value, dtype, order="C")
         if array.shape != shape:
-            raise BadInput(f"The device read an array of shape {array.shape}, but its observation space has {shape}.")
+            raise BadInput(
+                f"The device read an array of shape {array.shape}, but its observation space has {shape}. "
+                "Reshape the array, or correct the space."
+            )
         return array
 
-    return copy_array
+    def copy_whole_numbers(value: SpaceValue) -> SpaceValue:
+        given = np.asarray(value)
+        if given.dtype == dtype:
+            return copy_array(given)
+        with np.errstate(invalid="ignore"):
+            array = copy_array(given)
+        changed = given[array != given]
+        if changed.size:
+            raise BadInput(
+                f"The device read {changed[0]}, which its observation space's dtype, {dtype}, cannot hold. "
+                "Declare a Box with dtype=np.float32, or return whole numbers within that dtype's range."
+            )
+        return array
+
+    return copy_array if dtype.kind == "f" else copy_whole_numbers
+
+
+def action_copier(space: AnySpace) -> Callable[[SpaceValue], SpaceValue]:
+    """A function that copies a member of an action space, into the types that the space samples."""
+    if isinstance(space, Dict):
+        named = {key: action_copier(part) for key, part in space.items()}
+        return lambda value: {key: copy(value[key]) for key, copy in named.items()}
+    if isinstance(space, Tuple):
+        parts = [action_copier(part) for part in space]
+        return lambda value: tuple(copy(item) for copy, item in zip(parts, value, strict=True))
+    dtype = np.dtype(space.dtype)
+    if isinstance(space, Discrete):
+        return dtype.type
+    return lambda value: np.array(value, dtype)
 
 
 def numbers_of(space: AnySpace, observation: SpaceValue) -> list[float]:
@@ -49,6 +87,8 @@ def numbers_of(space: AnySpace, observation: SpaceValue) -> list[float]:
         return [number for key, part in space.items() for number in numbers_of(part, observation[key])]
     if isinstance(space, Tuple):
         return [number for part, value in zip(space, observation, strict=True) for number in numbers_of(part, value)]
+    if isinstance(space, AnyText) or _is_left_out(space):
+        return []
     numbers: list[float] = np.asarray(observation, float).ravel().tolist()
     return numbers
 
@@ -59,6 +99,8 @@ def bounds_of(space: AnySpace) -> list[tuple[float, float]]:
         return [bounds for part in space.values() for bounds in bounds_of(part)]
     if isinstance(space, Tuple):
         return [bounds for part in space for bounds in bounds_of(part)]
+    if isinstance(space, AnyText):
+        return []
     if isinstance(space, Box):
         lows, highs = space.low, space.high
     elif isinstance(space, Discrete):
@@ -72,6 +114,11 @@ def bounds_of(space: AnySpace) -> list[tuple[float, float]]:
     return list(zip(lows.astype(float).ravel().tolist(), highs.astype(float).ravel().tolist(), strict=True))
 
 
+def _is_left_out(space: AnySpace) -> bool:
+    """Whether it only keeps the place of a Tuple's item. See `usable_parts`."""
+    return space.shape == (0,)
+
+
 def _unsupported(space: AnySpace) -> BadInput:
     return BadInput(f"Observations of {space} are not supported. Use Box, Discrete, or a Dict or Tuple of them.")
 
@@ -80,6 +127,7 @@ class Actions:
     """Converts the agent's actions into the device's, and back.
 
     The agent's action is a flat float32 array for a Box of any shape and type, and an index from 0 for a Discrete.
+    `CompositeActions` makes one of those two out of any other space.
     """
 
     agent_space: "Box | Discrete[np.int64]"
@@ -87,10 +135,18 @@ class Actions:
     """The safe action, as the agent would give it."""
 
     def __init__(self, space: AnySpace, safe_action: SpaceValue, hardware: bool) -> None:
-        if not isinstance(space, Box | Discrete):
-            raise BadInput(f"Actions of {space} are not supported. Use a Box or a Discrete.")
         if safe_action is None and hardware:
             raise BadInput("Hardware must declare its safe action. Set `safe_action` on the device or in [world].")
+        self._composite: CompositeActions | None = None
+        if not isinstance(space, Box | Discrete):
+            self._composite = composite = CompositeActions(space)
+            encoded = composite.encode(composite.default() if safe_action is None else safe_action)
+            if encoded is None or encoded not in composite.flat_space:
+                raise BadInput(
+                    f"The safe action {safe_action} is not in the action space, {space}. "
+                    "Write a table for a Dict, and a list for a Tuple or an array."
+                )
+            space, safe_action = composite.flat_space, encoded
         self._space = space
         self._discrete = isinstance(space, Discrete)
         if isinstance(space, Discrete):
@@ -107,6 +163,46 @@ class Actions:
 
     def for_device(self, action: object) -> SpaceValue:
         """The agent's action, clipped into the device's space. None for what is not an action at all."""
+        clipped = self._clipped(action)
+        if self._composite is None or clipped is None:
+            return clipped
+        return self._composite.decode(clipped)
+
+    def as_applied(self, action: Action, given: SpaceValue) -> Action:
+        """The agent's form of what `for_device` made of its action. The device may have changed `given` since."""
+        if isinstance(action, int) or (self._composite is None and action.tobytes() == given.tobytes()):
+            return action
+        applied = self.from_user(self.for_device(action))
+        assert applied is not None
+        return applied
+
+    def from_user(self, value: SpaceValue) -> Action | None:
+        """The agent's form of an action in the device's form, not clipped. None for what is not a finite action."""
+        if self._composite:
+            return self._composite.encode(value)
+        with suppress(TypeError, ValueError):
+            if self._discrete:
+                number = np.asarray(value).item()
+                return int(number) - self._start if number in range(self._start, self._start + self._size) else None
+            flat = np.array(value, np.float32).reshape(self._space.shape or ()).ravel()
+            return flat if finite(flat) else None
+        return None
+
+    def from_device(self, value: object) -> Action | None:
+        """The agent's form of an action that the device says it applied. None for what is not an action."""
+        if self._composite:
+            return self._composite.encode(value) if isinstance(value, dict | tuple | np.ndarray) else None
+        if self._discrete:
+            if not isinstance(value, np.integer):  # a plain int may be the byte count from a serial port's `write`
+                return None
+            index = int(value) - self._start
+            return index if 0 <= index < self._size else None
+        if not isinstance(value, np.ndarray) or value.shape != self._space.shape or value.dtype.kind not in "fiu":
+            return None
+        action = value.astype(np.float32).ravel()
+        return action if isfinite(sum(action.tolist())) else None
+
+    def _clipped(self, action: object) -> SpaceValue:
         if self._discrete:
             return action + self._start if type(action) is int and 0 <= action < self._size else None
         if type(action) is not np.ndarray or action.shape != (self._size,):
@@ -119,18 +215,6 @@ class Actions:
             return None
         clipped = np.minimum(np.maximum(action.round() if self._integer else action, self._low), self._high)
         return clipped.astype(self._space.dtype, copy=False).reshape(self._space.shape)
-
-    def from_device(self, value: object) -> Action | None:
-        """The agent's form of an action that the device says it applied. None for what is not an action."""
-        if self._discrete:
-            if not isinstance(value, np.integer):  # a plain int may be the byte count from a serial port's `write`
-                return None
-            index = int(value) - self._start
-            return index if 0 <= index < self._size else None
-        if not isinstance(value, np.ndarray) or value.shape != self._space.shape or value.dtype.kind not in "fiu":
-            return None
-        action = value.astype(np.float32).ravel()
-        return action if isfinite(sum(action.tolist())) else None
 
     def _set_up_discrete(self, space: "Discrete[np.int64]", safe_action: SpaceValue) -> None:
         self._start = int(space.start)
@@ -151,11 +235,10 @@ class Actions:
         largest = float(np.finfo(np.float32).max)  # so that an infinite action is outside an unbounded Box too
         self._low_list = np.clip(self._low.astype(float), -largest, largest).tolist()
         self._high_list = np.clip(self._high.astype(float), -largest, largest).tolist()
-        self.agent_space = Box(self._low.astype(np.float32), self._high.astype(np.float32))
+        low, high = action_bounds(space)
+        self.agent_space = Box(low.astype(np.float32), high.astype(np.float32))
         if safe_action is None:
-            bounded = np.isfinite(self._low) & np.isfinite(self._high)
-            middle = np.where(bounded, self._low, 0) / 2 + np.where(bounded, self._high, 0) / 2
-            safe_action = np.clip(middle, self._low, self._high).reshape(space.shape)
+            safe_action = midpoint(low, high).reshape(space.shape)
         try:
             self.safe = np.broadcast_to(np.array(safe_action, np.float32), space.shape).flatten()
         except (ValueError, TypeError):

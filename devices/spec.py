@@ -5,6 +5,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from numpy.random import Generator
 
 from midstride.devices.device import AnySpace, Device, SpaceValue
+from midstride.devices.usable_parts import AnyText
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import Nanos
 from midstride.runtime.json_types import JsonObject, Parsed
@@ -19,7 +20,7 @@ def describe_device(device: Device) -> JsonObject:
         "observation_space": _describe_space(device.observation_space),
         "action_space": _describe_space(device.action_space),
         "hardware": bool(device.hardware),
-        "safe_action": np.array(device.safe_action).tolist(),
+        "safe_action": _describe_value(device.safe_action),
     }
     durations = {"period_s": device.period_s, "delay_s": device.delay_s, "watchdog_s": device.watchdog_s}
     for name, seconds in durations.items():
@@ -53,6 +54,14 @@ class SpecDevice(Device):
         pass
 
 
+def _describe_value(value: SpaceValue) -> SpaceValue:
+    if isinstance(value, dict):
+        return {key: _describe_value(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return [_describe_value(part) for part in value]
+    return np.array(value).tolist()
+
+
 def _describe_space(space: AnySpace) -> JsonObject:
     if isinstance(space, Dict):
         return {"kind": "Dict", "parts": [[key, _describe_space(part)] for key, part in space.items()]}
@@ -69,6 +78,8 @@ def _describe_space(space: AnySpace) -> JsonObject:
         }
     if isinstance(space, MultiBinary):
         return {"kind": "MultiBinary", "n": np.array(space.n).tolist()}
+    if isinstance(space, AnyText):
+        return {"kind": "Text", "example": space.example}
     assert isinstance(space, Box)
     return {
         "kind": "Box",
@@ -99,6 +110,8 @@ def _build_space(described: Parsed) -> AnySpace:
             return MultiDiscrete(described["n"], described["dtype"], start=described["start"])
         case "MultiBinary":
             return MultiBinary(described["n"])
+        case "Text":
+            return AnyText(described["example"])
     return Box(_build_bound(described, "low"), _build_bound(described, "high"), dtype=described["dtype"])
 
 

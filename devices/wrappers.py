@@ -11,7 +11,7 @@ from midstride.runtime.durations import Nanos
 REQUIRED_ATTRIBUTES = ("observation_space", "action_space", "hardware")
 REQUIRED_METHODS = ("reset", "write", "read", "halt")
 _OPTIONAL_ATTRIBUTES = ("safe_action", "period_s", "delay_s", "watchdog_s", "channels")
-_OPTIONAL_METHODS = ("tend", "episodes_completed", "counts", "close")
+_OPTIONAL_METHODS = ("tend", "episodes_completed", "episode_ended", "counts", "close")
 
 
 class DeviceWrapper(Device):
@@ -49,6 +49,9 @@ class DeviceWrapper(Device):
 
     def episodes_completed(self, count: int) -> None:
         self.wrapped.episodes_completed(count)
+
+    def episode_ended(self) -> None:
+        self.wrapped.episode_ended()
 
     def counts(self) -> Mapping[str, float]:
         return self.wrapped.counts()

@@ -6,11 +6,11 @@ by index.
 
 from collections.abc import Mapping
 
-import numpy as np
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Dict
 
 from midstride.devices.device import Device, SpaceValue
 from midstride.devices.guard.channels import Channel, limited_inputs, limited_outputs, refuse_unknown
+from midstride.devices.guard.outputs import outputs_of
 from midstride.devices.guard.ramp import RAMP_S
 from midstride.devices.guard.reach import UNBOUNDED, Range, refuse_unreachable
 from midstride.devices.guard.silence import SILENCE_S
@@ -99,8 +99,6 @@ def _inputs(device: Device) -> list[Channel]:
 
 
 def _outputs(device: Device, safe_action: SpaceValue) -> list[Channel]:
-    space = device.action_space
-    if not isinstance(space, Box):
-        return []
-    columns = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), np.ravel(safe_action).tolist(), strict=True)
-    return [Channel("action", "", low, high, rest) for low, high, rest in columns]
+    outputs = outputs_of(device.action_space)
+    columns = zip(outputs.bounds(), outputs.numbers(safe_action), strict=True)
+    return [Channel("action", "", low, high, rest) for (low, high), rest in columns]

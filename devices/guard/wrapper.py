@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
 
-import numpy as np
 from numpy.random import Generator
 
 from midstride.devices.device import Device, Sample, SpaceValue
-from midstride.devices.guard.channels import Channel, InputLimits, action_box
+from midstride.devices.guard.channels import Channel, InputLimits
+from midstride.devices.guard.outputs import outputs_of
 from midstride.devices.guard.ramp import Ramp
 from midstride.devices.guard.silence import SILENCE_S, SilenceWatch
 from midstride.devices.guard.stall import StallLimit, StallWatch
@@ -27,7 +27,7 @@ class GuardConfig:
     inputs: Sequence[Channel]
     """One for each number of the observation. A reading outside its range halts the device."""
     outputs: Sequence[Channel]
-    """One for each number of a Box action, which is kept within its range. Empty for Discrete actions."""
+    """One for each number of the action's Box or Boxes, which is kept within its range."""
     safe_action: SpaceValue
     period_s: float
     ramp_s: float
@@ -56,10 +56,10 @@ class Guarded(DeviceWrapper):
         self._stall = StallWatch(config.stall_limits, config.inputs, config.period_s)
         self._silence = SilenceWatch(config.period_s, config.silence_s if device.hardware else inf)
         self._actions = Actions.of(device, config.safe_action)
-        self._action_shape = device.action_space.shape or ()
-        self._action_dtype = device.action_space.dtype
+        self._outputs = outputs_of(device.action_space)
         if config.outputs:
-            self.action_space = action_box(config.outputs, self._action_shape)
+            self.action_space = self._outputs.space(config.outputs)
+        self._wanted_action = config.safe_action
         self._misses = 0
         self._ramping = False
         """Whether the last action written has yet to be reached."""
@@ -82,10 +82,11 @@ class Guarded(DeviceWrapper):
     def write(self, now: Nanos, action: SpaceValue) -> object:
         self._applied_since_write = None
         if self.config.outputs:
-            wanted = np.ravel(action).tolist()
+            self._wanted_action = action
+            wanted = self._outputs.numbers(action)
             allowed = self._ramp.admit(wanted)
             self._ramping = allowed != wanted
-            action = self._as_action(allowed)
+            action = self._outputs.action(allowed, action)
         return self._apply(now, action)
 
     def read(self, now: Nanos) -> Sample | None:
@@ -132,7 +133,7 @@ class Guarded(DeviceWrapper):
         before = self._ramp.applied
         standing = self._ramp.tick()
         if standing is not None and (self.config.keep_alive or (self._ramping and standing != before)):
-            self._applied_since_write = self._apply(now, self._as_action(standing))
+            self._applied_since_write = self._apply(now, self._outputs.action(standing, self._wanted_action))
 
     def _apply(self, now: Nanos, action: SpaceValue) -> object:
         """Returns what the device says that it applied, or else what it was given."""
@@ -141,9 +142,6 @@ class Guarded(DeviceWrapper):
             return action
         return reported
 
-    def _as_action(self, values: list[float]) -> SpaceValue:
-        return np.array(values, self._action_dtype).reshape(self._action_shape)
-
     def _excuse_time_since(self, began_ns: Nanos) -> None:
         if self.config.reset_may_block:
             self._silence.excuse(time.monotonic_ns() - began_ns)
@@ -151,4 +149,5 @@ class Guarded(DeviceWrapper):
     def _stop(self) -> None:
         self._ramping = False
         self._applied_since_write = None
+        self._wanted_action = self.safe_action
         self._ramp.stop()

@@ -1,32 +1,70 @@
 """A Gymnasium environment as a device: one step for each reading, with the newest action."""
 
-from typing import TypeAlias
+import math
+from collections.abc import Callable
 
-import gymnasium
 from numpy.random import Generator
 
 from midstride.devices.device import Device, Sample, SpaceValue
+from midstride.devices.device import GymEnv as GymEnv
+from midstride.devices.sim.gym_copy import EnvCopy
+from midstride.devices.sim.gym_mistakes import check_result, check_spaces, refuse_old_api, reward_of
+from midstride.devices.sim.gym_period import UnclearPeriod, step_length_s
+from midstride.devices.spaces import Actions, action_copier
+from midstride.devices.usable_parts import usable_parts
 from midstride.runtime.durations import Nanos
 
-GymEnv: TypeAlias = gymnasium.Env[SpaceValue, SpaceValue]
+_CHECKED_STEPS = 5
+"""A mistake in the form of a result shows at once, and checking every step would slow the control path."""
 
 
 class GymDevice(Device):
+    """The environment gets a copy of each action, in the types that its space samples, and may keep or change it.
+
+    Args:
+        make: gives the environment. The device must be its only holder, so that `close` can release it.
+        keep_text: whether readings hold the observation's text, for a perception function.
+    """
+
     hardware = False
 
-    def __init__(self, env: GymEnv) -> None:
-        self.env = env
-        self.observation_space = env.observation_space
-        self.action_space = env.action_space
-        self.period_s = _step_time_s(env)
-        self._action: SpaceValue = None
+    def __init__(self, make: Callable[[], GymEnv], keep_text: bool = False) -> None:
+        self._copy = EnvCopy(make, may_reset=not self.hardware)
+        self.unclear_period: UnclearPeriod | None = None
+        """The question for the user, if the environment's figures disagree."""
+        try:
+            check_spaces(self.env)
+            self.observation_space, self.notices = usable_parts(self.env.observation_space, keep_text)
+            self.action_space = self.env.action_space
+            actions = Actions(self.action_space, None, hardware=False)
+            self.period_s = self._own_period_s()
+        except BaseException:
+            self.close()
+            raise
+        spec = self.env.spec
+        self.episode_steps: float = spec.max_episode_steps if spec and spec.max_episode_steps else math.inf
+        """The environment's own limit."""
+        self._copy_action = action_copier(self.action_space)
+        self._action: SpaceValue = actions.for_device(actions.safe)
         self._first_sample: Sample | None = None
-        self._seeded = False
+        self._steps_to_check = _CHECKED_STEPS
+
+    @property
+    def env(self) -> GymEnv:
+        """Until `close`."""
+        return self._copy.env
 
     def reset(self, now: Nanos, rng: Generator) -> None:
-        observation, _ = self.env.reset(seed=None if self._seeded else int(rng.integers(2**31)))
-        self._seeded = True
-        self._first_sample = Sample(observation)
+        first = not self._copy.was_reset
+        try:
+            result = self.env.reset(seed=int(rng.integers(2**31)) if first else None)
+        except (TypeError, ValueError) as error:
+            refuse_old_api(self.env, "reset", error)
+            raise
+        self._copy.was_reset = True
+        if first:
+            check_result(self.env, "reset", result, self.observation_space)
+        self._first_sample = Sample(result[0])
 
     def write(self, now: Nanos, action: SpaceValue) -> None:
         self._action = action
@@ -36,21 +74,29 @@ class GymDevice(Device):
             sample = self._first_sample
             self._first_sample = None
             return sample
-        observation, reward, terminated, truncated, _ = self.env.step(self._action)
-        return Sample(observation, reward, terminated, truncated)  # type: ignore[arg-type]
+        env = self._copy.env
+        try:
+            result = env.step(self._copy_action(self._action))
+        except (TypeError, ValueError) as error:
+            refuse_old_api(env, "step", error)
+            raise
+        if self._steps_to_check or type(result) is not tuple or len(result) != 5:
+            self._steps_to_check = max(self._steps_to_check - 1, 0)
+            check_result(env, "step", result, self.observation_space)
+        observation, reward, terminated, truncated, _ = result
+        if not isinstance(reward, float):
+            reward = reward_of(env, reward)
+        return Sample(observation, reward, terminated, truncated)
 
     def halt(self) -> None:
-        """An environment moves only when it is read."""
+        """A simulator moves only when it is read."""
 
     def close(self) -> None:
-        self.env.close()
+        self._copy.release()
 
-
-def _step_time_s(env: GymEnv) -> float | None:
-    """Gymnasium has no standard name for it: MuJoCo's and most others have `dt`, and CartPole has `tau`."""
-    for name in ("dt", "tau"):
-        step_s: float | None = getattr(env.unwrapped, name, None)
-        if step_s:
-            return step_s
-    rate_hz = env.metadata.get("render_fps")
-    return 1 / rate_hz if rate_hz else None
+    def _own_period_s(self) -> float | None:
+        try:
+            return step_length_s(self.env)
+        except UnclearPeriod as question:
+            self.unclear_period = UnclearPeriod(str(question))  # without the traceback, which holds the environment
+            return None

@@ -74,7 +74,7 @@ class WorldSettings(Table):
     kind: str
     period: PositiveDuration | None = None
     expiry: PositiveDuration | None = None
-    safe_action: int | float | list[JsonValue] | None = None
+    safe_action: int | float | list[JsonValue] | dict[str, JsonValue] | None = None
     time_limit: PositiveDuration | None = None
     reuse_readings: bool = False
     rearm: Annotated[Literal["manual", "auto"], Word] = "manual"
@@ -88,6 +88,13 @@ class WorldSettings(Table):
     def build(self) -> Device:
         """Make the device, moving nothing. Raises BadInput."""
         raise NotImplementedError
+
+    def load_code(self) -> None:
+        """Import the user's code that `build` needs, so that a later `build` is prompt."""
+
+    def with_text(self) -> Self:
+        """These settings, for a perception function: readings keep any text that the observation has."""
+        return self
 
     def device(self) -> Device:
         """What `build` makes, with the delays."""

@@ -16,7 +16,7 @@ from midstride.devices.spaces import observation_copier
 from midstride.learners.builder import AgentBuilder, BuiltAgent
 from midstride.learners.learner import Learner
 from midstride.learners.node import checked_arrays
-from midstride.running.prepare import Setup, blaming
+from midstride.running.setup import Setup, blaming
 from midstride.running.stage_groups import check_speed, time_layers
 from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.errors import BadInput

@@ -30,29 +30,20 @@ from midstride.config.usercode.project import find_project
 from midstride.config.usercode.watching import watching_files
 from midstride.config.worlds.custom import CustomWorldSettings
 from midstride.devices.device import Device
+from midstride.devices.sim.gym import GymDevice
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.devices.spec import describe_device
+from midstride.devices.wrappers import innermost
 from midstride.running.setup import Setup as Setup
-from midstride.running.setup import perception_config
+from midstride.running.setup import blaming, perception_config
 from midstride.running.stage_groups import fit_pipeline
 from midstride.running.tile_ranges import tile_ranges
-from midstride.runtime.errors import BadInput, explain
+from midstride.runtime.errors import BadInput
 
 SHORTEST_PERIOD_S = 20e-6
 LONGEST_PERIOD_S = 3600.0
 _HORIZON_PERIODS = 100
 _MOST_ACTIONS_IN_FLIGHT = 100
-
-
-@contextmanager
-def blaming(what: str) -> Iterator[None]:
-    """Before the run begins, an exception in the user's code is bad input."""
-    try:
-        yield
-    except BadInput:
-        raise
-    except Exception as error:
-        raise BadInput(f"{what} failed: {explain(error)}") from error
 
 
 def check_world(draft: Draft) -> WorldSettings:
@@ -87,6 +78,8 @@ def _prepared(draft: Draft, stand_in: Device | None) -> Iterator[Setup]:
         raise BadInput("The wall clock needs Linux. Use --clock virtual here.")
     if "kind" in draft.tables.get("agent", {}):  # the default kind depends on the device, and takes it as it is
         world = _check_agent(draft, default_kind="").adapt_world(world, _past_in_state(perception))
+    if perception.function:
+        world = world.with_text()
     with nullcontext(world) if stand_in else world.staged() as staged:
         with blaming("Making the device"):
             device = stand_in or staged.device()
@@ -109,6 +102,8 @@ def _prepared(draft: Draft, stand_in: Device | None) -> Iterator[Setup]:
         setup = Setup(
             experiment, staged, device.observation_space, actions.safe, problem, device_spec=describe_device(device)
         )
+        if isinstance(inner := innermost(device), GymDevice):
+            setup = replace(setup, notices=tuple(inner.notices))
         yield _with_expiry(_with_agent_facts(setup, device))
 
 

@@ -1,5 +1,7 @@
 """A checked experiment, from which any worker can make its device, its perception or its part of the agent."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from midstride.devices.device import AnySpace, Device
 from midstride.learners.builder import AgentBuilder
 from midstride.learners.learner import Learner, complete_learner
 from midstride.runtime.arrays import Action, Weights
+from midstride.runtime.errors import BadInput, explain
 from midstride.runtime.json_types import JsonObject
 
 
@@ -47,6 +50,8 @@ class Setup:
     device_spec: JsonObject = field(default_factory=dict)
     project: Project = field(default_factory=Project)
     experiment_file: Path | None = None
+    notices: tuple[str, ...] = ()
+    """What preparing found that the user should know."""
 
     def device(self) -> Device:
         pin(self.project)
@@ -85,6 +90,17 @@ class Setup:
     def example_weights(self) -> Weights | None:
         """Weights in the learner's shapes, if they can be had without building a learner for the purpose."""
         return self.trial_weights or self.builder().example_weights()
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Before the run begins, an exception in the user's code is bad input."""
+    try:
+        yield
+    except BadInput:
+        raise
+    except Exception as error:
+        raise BadInput(f"{what} failed: {explain(error)}") from error
 
 
 def perception_config(experiment: Experiment, features: bool) -> PerceptionConfig:

@@ -104,8 +104,7 @@ def _check_times(pipeline: Pipeline, experiment: Experiment, device: Device) -> 
 def _episode_steps(device: Device) -> float:
     """A Gymnasium environment's own limit, or infinity."""
     inner = innermost(device)
-    spec = inner.env.spec if isinstance(inner, GymDevice) else None
-    return spec.max_episode_steps if spec and spec.max_episode_steps else math.inf
+    return inner.episode_steps if isinstance(inner, GymDevice) else math.inf
 
 
 def _format_ns(duration_ns: float) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from midstride.commands.doctor.checkup import AGENT_LATE, HALTED, HOST_LOST, PROCESSES_KILLED, Checkup
 from midstride.commands.doctor.kill_trial import try_after_kill
 from midstride.config.settings import WorldSettings
-from midstride.config.worlds.custom import CustomWorldSettings
+from midstride.config.worlds.guarded import GuardedSettings
 from midstride.devices.conformance import Check, adapt, conformance
 from midstride.devices.device import Device, MinimalDevice
 from midstride.devices.guard.from_spaces import guarded, unchecked_limits
 from midstride.devices.guard.reach import Range
 from midstride.devices.guard.wrapper import Guarded
-from midstride.running.prepare import blaming
+from midstride.running.setup import blaming
 from midstride.runtime.durations import format_seconds, parse_seconds
 from midstride.runtime.errors import BadInput
 
@@ -49,7 +49,7 @@ def check_own_or_simulated(checkup: Checkup, world: WorldSettings, arm: bool) ->
         device.close()
         period_s = world.period or device.period_s
         checkup.checks += conformance(staged.build, period_s, world.safe_action, arm)
-        if isinstance(device, Guarded) and isinstance(world, CustomWorldSettings):
+        if isinstance(device, Guarded) and isinstance(world, GuardedSettings):
             checkup.warn_of_unchecked_limits(unchecked_limits(device, world.limits))
         if device.hardware:
             checkup.add_stop_guarantees(_stop_guarantees(staged, device.watchdog_s, arm))

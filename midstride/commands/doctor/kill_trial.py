@@ -16,6 +16,7 @@ from typing import TextIO
 
 from midstride.config.settings import WorldSettings
 from midstride.config.worlds.custom import CustomWorldSettings
+from midstride.config.worlds.gym import GymSettings
 from midstride.runtime.errors import explain
 
 _MAKING_S = 30.0
@@ -110,7 +111,8 @@ def _main(role: str) -> None:
     reports = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
     os.dup2(2, 1)  # the device may print
     try:
-        world = CustomWorldSettings.model_validate(json.loads(sys.stdin.buffer.readline()))
+        table = json.loads(sys.stdin.buffer.readline())
+        world = (GymSettings if table["kind"] == "gym" else CustomWorldSettings).model_validate(table)
         if role == "abandon":
             _abandon(world, reports)
             outcome = _DONE

@@ -1,6 +1,7 @@
 """The `[agent]` table of `mcts`, its builder, and the choice of its model."""
 
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -103,12 +104,13 @@ class MctsSettings(AgentSettings):
             raise BadInput(f"[perception] changes the state, so mcts needs a model of that state. {_OWN_MODEL}")
         if not isinstance(world, GymSettings):
             return world
+        if world.hardware:
+            raise BadInput(f"mcts cannot plan by stepping copies of hardware, so it needs a model. {_OWN_MODEL}")
         from midstride.devices.sim.models import bundled
 
-        device = world.build()
-        device.close()
-        _count_actions(device.action_space)
-        return world.model_copy(update={"reveal": not bundled(device)})
+        with closing(world.build()) as device:
+            _count_actions(device.action_space)
+            return world.model_copy(update={"reveal": not bundled(device)})
 
     def adapt_past(self, past: PastInState) -> PastInState:
         # The search itself plays out the actions in flight.
@@ -199,14 +201,14 @@ def _model_of_world(problem: PlanningProblem) -> "tuple[Model, str] | None":
     from midstride.devices.sim.gym_state import ExposedState
     from midstride.devices.sim.models import bundled
 
-    device = problem.world.build()
-    device.close()
-    known = bundled(device)
+    with closing(problem.world.build()) as device:
+        known = bundled(device)
+        env = device.env if isinstance(device, GymDevice) else None
     if known:
         step, parameters = known
         return Model(step, problem.state_size, parameters), ""
-    if isinstance(device, GymDevice) and isinstance(device.env, ExposedState):
-        return Model(device.env.simulate, problem.state_size), _RANDOM if device.env.random else ""
+    if isinstance(env, ExposedState):
+        return Model(env.simulate, problem.state_size), _RANDOM if env.random else ""
     return None
 
 

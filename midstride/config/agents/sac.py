@@ -57,7 +57,10 @@ class SacBuilder(AgentBuilder):
         if not isinstance(space, Box):
             raise BadInput(f'sac needs continuous actions, and this world has {space}. Use agent.kind = "dqn".')
         if not (np.isfinite(space.low).all() and np.isfinite(space.high).all()):
-            raise BadInput(f"sac needs bounded actions, and this world has {space}. Give its Box finite limits.")
+            raise BadInput(
+                f"sac needs bounded actions, and this world has {space}, where a bound such as 3e38 counts as "
+                "infinite. Give its Box finite limits: the range that the actions really have."
+            )
         self.keys = keys
         self._problem = problem
         self._rng = rng

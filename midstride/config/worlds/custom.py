@@ -3,31 +3,27 @@
 from gymnasium import Env
 from pydantic import Field
 
-from midstride.config.settings import Code, PositiveDuration, WorldSettings
+from midstride.config.settings import Code
 from midstride.config.usercode import load
-from midstride.config.worlds.fields import Limit, Wait
+from midstride.config.worlds.guarded import GuardedSettings
 from midstride.devices.device import Device
-from midstride.devices.guard.from_spaces import guarded
-from midstride.devices.guard.silence import SILENCE_S
 from midstride.devices.wrappers import REQUIRED_ATTRIBUTES, REQUIRED_METHODS, UserDevice
 from midstride.runtime.errors import BadInput
 from midstride.runtime.json_types import Tables
 
 
-class CustomWorldSettings(WorldSettings):
+class CustomWorldSettings(GuardedSettings):
     kind: Code
     options: Tables = Field(default_factory=dict)
     """Passed to the class by name."""
-    limits: dict[str, Limit] = Field(default_factory=dict)
-    ramp: Wait | None = None
-    silence: PositiveDuration | None = None
-    """Hardware that gives no reading for longer than this waits to be armed."""
+
+    def load_code(self) -> None:
+        load(self.kind)
 
     def build(self) -> Device:
         instance = load(self.kind)(**self.options)
         self._check_members(instance)
-        silence_s = self.silence or max(SILENCE_S, self.expiry or 0.0)
-        return guarded(UserDevice(instance), self.limits, self.safe_action, self.period, self.ramp, silence_s)
+        return self.with_guard(UserDevice(instance))
 
     def _check_members(self, instance: object) -> None:
         missing = [name for name in REQUIRED_ATTRIBUTES + REQUIRED_METHODS if not hasattr(instance, name)]

@@ -7,13 +7,16 @@ from typing import Annotated, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
-from midstride.config.settings import WorldSettings, folder_of
+from midstride.config.settings import folder_of
 from midstride.config.spelling import guess, word
 from midstride.config.usercode import import_source, locate
-from midstride.devices.device import Device
-from midstride.devices.sim.gym import GymDevice, GymEnv
+from midstride.config.worlds.guarded import GuardedSettings
+from midstride.config.worlds.gym_packages import how_to_name, package_of
+from midstride.devices.device import Device, GymEnv
+from midstride.devices.sim.gym import GymDevice
+from midstride.devices.sim.gym_hardware import GymHardware
 from midstride.runtime.errors import BadInput, explain
 from midstride.runtime.json_types import Tables
 
@@ -42,16 +45,27 @@ def _resolve_id(typed: str, info: ValidationInfo) -> str:
     return registered(name) or name
 
 
-class GymSettings(WorldSettings):
+class GymSettings(GuardedSettings):
     id: Annotated[str, AfterValidator(_resolve_id)]
     options: Tables = Field(default_factory=dict)
     """Passed to `gymnasium.make`."""
+    hardware: bool = False
+    """True if something real moves. It then needs arming, limits and a safe action."""
     reveal: bool = False
     """Add the environment's variables to each observation. `mcts` sets this when it plans with a copy."""
     reveal_also: list[str] | None = None
     """Variables to add although they look constant in trial episodes."""
 
     _registration: EnvSpec | None = PrivateAttr(default=None)
+    _keep_text: bool = PrivateAttr(default=False)
+
+    @model_validator(mode="after")
+    def _check_hardware(self) -> Self:
+        if self.hardware and self.safe_action is None:
+            raise ValueError("hardware must declare its safe action. Set `safe_action` to the action that stops it.")
+        if self.hardware and self.reveal:
+            raise ValueError("`reveal` steps a copy at random, which would move the hardware. Remove it.")
+        return self
 
     @contextmanager
     def staged(self) -> Iterator[Self]:
@@ -60,28 +74,46 @@ class GymSettings(WorldSettings):
         staged._registration = gymnasium.registry.get(self.id)
         yield staged
 
-    def build(self) -> Device:
-        env = self.make_environment()
-        if self.reveal:
-            from midstride.devices.sim.gym_state import ExposedState
+    def load_code(self) -> None:
+        source, _, _ = self.id.rpartition(":")
+        if source:
+            import_source(source)
 
-            env = ExposedState(env, self.reveal_also or (), twin=self.make_environment())
-        return GymDevice(env)
+    def with_text(self) -> Self:
+        changed = self.model_copy()
+        changed._keep_text = True
+        return changed
+
+    def build(self) -> Device:
+        self.load_code()  # first, so that what an import opens is not taken for the environment's
+        device: GymDevice
+        if self.hardware:
+            device = GymHardware(self.make_environment, self.safe_action, self._keep_text)
+        else:
+            device = GymDevice(self._make_revealing if self.reveal else self.make_environment, self._keep_text)
+        if device.unclear_period and not self.period:
+            device.close()
+            raise device.unclear_period
+        return self.with_guard(device)
+
+    def _make_revealing(self) -> GymEnv:
+        from midstride.devices.sim.gym_state import ExposedState
+
+        return ExposedState(self.make_environment(), self.reveal_also or (), twin=self.make_environment())
 
     def make_environment(self) -> GymEnv:
         """A new copy of the environment as its author wrote it. All else works on what this returns."""
         if self._registration:
             gymnasium.registry.setdefault(self.id, self._registration)
+        self.load_code()
         source, _, name = self.id.rpartition(":")
-        if source:
-            import_source(source)
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*is out of date")
                 return gymnasium.make(name, **{"disable_env_checker": True, **self.options})
         except gymnasium.error.UnregisteredEnv:
-            meant = guess(name, registered_ids())
-            meant = meant or "Your own is `file.py:Id`, where that file calls gymnasium.register."
+            meant = "" if package_of(name) and not source else guess(name, registered_ids())
+            meant = meant or (f"{source} does not register it." if source else how_to_name(name))
             raise BadInput(f"world.id: Gymnasium has no {name!r}. {meant}") from None
         except gymnasium.error.DependencyNotInstalled as error:
             fix = "Install midstride with its `mujoco` extra." if "mujoco" in str(error).lower() else error

@@ -34,6 +34,7 @@ def tighter_limits(stored: Tables, present: Tables) -> tuple[Tables, list[str]]:
         merger.merge_servo_limits()
     else:
         merger.merge_channel_limits()
+    merger.merge_hardware()
     merger.merge_durations()
     merger.merge_rearm()
     merger.compare_safe_states()
@@ -83,13 +84,23 @@ class _Merger:
             if limit and limit != old_joint.range:
                 self.merged["joints"][name]["range"] = list(limit)
 
+    def merge_hardware(self) -> None:
+        """A Gymnasium world is hardware if either table says so."""
+        old, new = self._both("hardware", bool, False)
+        if old != new:
+            self.merged["hardware"] = True
+            self._say("hardware", str(old).lower(), str(new).lower(), "true")
+        if new and "safe_action" in self._present:
+            self.merged.setdefault("safe_action", self._present["safe_action"])
+
     def merge_durations(self) -> None:
         kind = str(self._stored.get("kind"))
+        users_own = ":" in kind or bool(self.merged.get("hardware"))
         if "expiry" in self._present:  # its default depends on the agent, and is already in the stored table
             self._merge_duration("expiry", PositiveDuration, None, min)
-        if kind in _ROBOT_KINDS or ":" in kind:
+        if kind in _ROBOT_KINDS or users_own:
             self._merge_duration("ramp", Wait, RAMP_S, max)
-        if ":" in kind:
+        if users_own:
             expiry_s = _parse(self._stored, "expiry", PositiveDuration, 0.0)
             self._merge_duration("silence", PositiveDuration, max(SILENCE_S, expiry_s), min)
         if kind in _ROBOT_KINDS:

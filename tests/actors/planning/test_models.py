@@ -47,7 +47,7 @@ def call():
 def test_bundled_models_match_gymnasium_step_for_step(call, name, options, changes):
     env, rng, endings = gymnasium.make(name, **options), np.random.default_rng(0), 0
     vars(env.unwrapped).update(changes)
-    step, parameters = bundled(GymDevice(env))
+    step, parameters = bundled(GymDevice(lambda: env))
     model = Model(step, env.observation_space.shape[0], parameters)
     assert model.compiled
     for episode in range(20):
@@ -68,9 +68,9 @@ def test_a_bundled_model_goes_by_the_class_and_never_by_the_name():
     class Windy(CartPoleEnv):
         pass
 
-    assert bundled(GymDevice(CartPoleEnv()))
-    assert bundled(GymDevice(Windy())) is None
-    assert bundled(GymDevice(gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), abs))) is None
+    assert bundled(GymDevice(CartPoleEnv))
+    assert bundled(GymDevice(Windy)) is None
+    assert bundled(GymDevice(lambda: gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), abs))) is None
 
 
 def test_racecar_and_its_model_follow_a_kinematic_bicycle(call):
