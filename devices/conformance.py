@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 
 from midstride.devices.device import Device, MinimalDevice, Sample, SpaceValue
+from midstride.devices.sim.gym import GymDevice
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.devices.wrappers import REQUIRED_METHODS, UserDevice, innermost
 from midstride.runtime.arrays import finite
@@ -204,10 +205,11 @@ def _check_timing(trial: _Trial, period_s: float) -> Check:
     found = (
         f"a read and a write take {step_s * 1e3:.2f} ms; the slowest call was {slowest}, at {slowest_s * 1e3:.1f} ms"
     )
+    must_block = slowest == "reset" and isinstance(innermost(trial.device), GymDevice)  # as Gymnasium defines it
     fix = ""
     if step_s > period_s:
         fix = f"That overruns the period of {format_seconds(period_s)}. Lengthen it."
-    elif trial.device.hardware and slowest_s > max(_SLOWEST_CALL_S, period_s):
+    elif trial.device.hardware and slowest_s > max(_SLOWEST_CALL_S, period_s) and not must_block:
         fix = "Nothing can stop the robot during a call. Begin slow work, and have read return None meanwhile."
     return Check("no call blocks", found, fix)
 

@@ -102,6 +102,8 @@ class Device(MinimalDevice, Protocol):
     """The device stops by itself this long after the last call."""
     channels: Sequence[str] | None = None
     """A name for each number of the observation, for use in `[world.limits]`."""
+    notices: Sequence[str] = ()
+    """Sentences to show the user when the run begins."""
 
     @property
     def needs_tending(self) -> bool:

@@ -27,6 +27,7 @@ class DeviceWrapper(Device):
         self.delay_s = device.delay_s
         self.watchdog_s = device.watchdog_s
         self.channels = device.channels
+        self.notices = device.notices
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         self.wrapped.reset(now, rng)

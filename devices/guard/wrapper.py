@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import inf, isfinite
+from math import inf, isfinite, isnan
 
 from numpy.random import Generator
 
@@ -18,8 +18,8 @@ from midstride.devices.wrappers import DeviceWrapper
 from midstride.runtime.durations import Nanos
 
 
-def _all_finite(values: Sequence[float]) -> bool:
-    return isfinite(sum(values))
+def _none_is_nan(values: Sequence[float]) -> bool:
+    return isfinite(sum(values)) or not any(map(isnan, values))
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class GuardConfig:
     stall_limits: Sequence[StallLimit] = ()
     silence_s: float = SILENCE_S
     """Hardware is halted after this long without a usable reading."""
-    usable: Callable[[Sequence[float]], bool] = _all_finite
+    usable: Callable[[Sequence[float]], bool] = _none_is_nan
     """Given a reading's numbers, whether it ends a silence."""
     reset_may_block: bool = True
     """Whether time spent inside the device's calls during a reset is exempt from `silence_s`."""
@@ -61,6 +61,8 @@ class Guarded(DeviceWrapper):
             self.action_space = self._outputs.space(config.outputs)
         self._wanted_action = config.safe_action
         self._misses = 0
+        self._cold = True
+        """Until the first step is over. Like a reset, that may take long."""
         self._ramping = False
         """Whether the last action written has yet to be reached."""
         self._applied_since_write: object = None
@@ -91,7 +93,8 @@ class Guarded(DeviceWrapper):
 
     def read(self, now: Nanos) -> Sample | None:
         self._silence.before_read(now)
-        if self._silence.resetting:
+        if self._silence.resetting or self._cold:
+            self._cold = self._cold and self._silence.resetting
             began_ns = time.monotonic_ns()
             sample = self.wrapped.read(now)
             self._excuse_time_since(began_ns)

@@ -1,13 +1,14 @@
 """A Gymnasium environment as a device: one step for each reading, with the newest action."""
 
+import gc
 import math
+import weakref
 from collections.abc import Callable
 
 from numpy.random import Generator
 
 from midstride.devices.device import Device, Sample, SpaceValue
 from midstride.devices.device import GymEnv as GymEnv
-from midstride.devices.sim.gym_copy import EnvCopy
 from midstride.devices.sim.gym_mistakes import check_result, check_spaces, refuse_old_api, reward_of
 from midstride.devices.sim.gym_period import UnclearPeriod, step_length_s
 from midstride.devices.spaces import Actions, action_copier
@@ -29,7 +30,9 @@ class GymDevice(Device):
     hardware = False
 
     def __init__(self, make: Callable[[], GymEnv], keep_text: bool = False) -> None:
-        self._copy = EnvCopy(make, may_reset=not self.hardware)
+        self.env = make()
+        """Until `close`."""
+        self._was_reset = False
         self.unclear_period: UnclearPeriod | None = None
         """The question for the user, if the environment's figures disagree."""
         try:
@@ -49,19 +52,14 @@ class GymDevice(Device):
         self._first_sample: Sample | None = None
         self._steps_to_check = _CHECKED_STEPS
 
-    @property
-    def env(self) -> GymEnv:
-        """Until `close`."""
-        return self._copy.env
-
     def reset(self, now: Nanos, rng: Generator) -> None:
-        first = not self._copy.was_reset
+        first = not self._was_reset
         try:
             result = self.env.reset(seed=int(rng.integers(2**31)) if first else None)
         except (TypeError, ValueError) as error:
             refuse_old_api(self.env, "reset", error)
             raise
-        self._copy.was_reset = True
+        self._was_reset = True
         if first:
             check_result(self.env, "reset", result, self.observation_space)
         self._first_sample = Sample(result[0])
@@ -74,7 +72,7 @@ class GymDevice(Device):
             sample = self._first_sample
             self._first_sample = None
             return sample
-        env = self._copy.env
+        env = self.env
         try:
             result = env.step(self._copy_action(self._action))
         except (TypeError, ValueError) as error:
@@ -92,7 +90,17 @@ class GymDevice(Device):
         """A simulator moves only when it is read."""
 
     def close(self) -> None:
-        self._copy.release()
+        """Calls the environment's `close` only if it was reset. Collecting it closes its sockets and files too."""
+        if not hasattr(self, "env"):
+            return
+        reference = weakref.ref(self.env.unwrapped)
+        try:
+            if self._was_reset:
+                self.env.close()
+        finally:
+            del self.env
+        if reference() is not None:  # it may be in a reference cycle
+            gc.collect()
 
     def _own_period_s(self) -> float | None:
         try:

@@ -32,7 +32,7 @@ class GymHardware(GymDevice):
         """Whether the last thing that the environment got was its safe action. An earlier copy may have been killed."""
 
     def reset(self, now: Nanos, rng: Generator) -> None:
-        if self._copy.was_reset:
+        if self._was_reset:
             self._stop()
         self._stopped = False
         super().reset(now, rng)
@@ -61,7 +61,7 @@ class GymHardware(GymDevice):
         if self.env.has_wrapper_attr("halt") and callable(halt := self.env.get_wrapper_attr("halt")):
             halt()
         elif trouble:
-            when = "" if self._copy.was_reset else " before any reset"
+            when = "" if self._was_reset else " before any reset"
             raise DeviceFault(
                 f"The safe action may not have reached the robot, since `step`{when} raised {trouble}. "
                 "Let `step` take it at any time, or give the environment a method halt() that stops the robot."
@@ -70,7 +70,7 @@ class GymHardware(GymDevice):
 
     def _step_safely(self) -> str | None:
         """What went wrong, or None."""
-        if not self._copy.was_reset:
+        if not self._was_reset:
             _allow_step_before_reset(self.env)
         try:
             self.env.step(self._copy_action(self.safe_action))

@@ -69,10 +69,10 @@ def refuse_old_api(env: GymEnv, method: Method, error: Exception) -> None:
     A wrapper that unpacks the result fails before `check_result` can see it.
     """
     callers = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    running = [frame.f_locals.get("self") for frame in callers if frame.f_code.co_name == method]
     raised_by = callers[-1].f_locals.get("self")
-    in_wrapper = isinstance(raised_by, gymnasium.Wrapper) and callers[-1].f_code.co_name == method
-    if running and not in_wrapper:
+    by_wrapper = isinstance(raised_by, gymnasium.Wrapper) and callers[-1].f_code.co_name == method
+    by_the_call_itself = len(callers) == 1
+    if not (by_wrapper or by_the_call_itself):
         return
     beneath = raised_by.env if isinstance(raised_by, gymnasium.Wrapper) else env
     text = str(error)

@@ -2,9 +2,10 @@
 
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -30,10 +31,10 @@ from midstride.config.usercode.project import find_project
 from midstride.config.usercode.watching import watching_files
 from midstride.config.worlds.custom import CustomWorldSettings
 from midstride.devices.device import Device
-from midstride.devices.sim.gym import GymDevice
+from midstride.devices.sim.delay import Delayed
 from midstride.devices.spaces import Actions, observation_copier
 from midstride.devices.spec import describe_device
-from midstride.devices.wrappers import innermost
+from midstride.running.first_copy import FirstCopy
 from midstride.running.setup import Setup as Setup
 from midstride.running.setup import blaming, perception_config
 from midstride.running.stage_groups import fit_pipeline
@@ -80,10 +81,16 @@ def _prepared(draft: Draft, stand_in: Device | None) -> Iterator[Setup]:
         world = _check_agent(draft, default_kind="").adapt_world(world, _past_in_state(perception))
     if perception.function:
         world = world.with_text()
-    with nullcontext(world) if stand_in else world.staged() as staged:
-        with blaming("Making the device"):
-            device = stand_in or staged.device()
-            device.close()
+    with ExitStack() as stack:
+        staged, first_copy = world, None
+        if stand_in:
+            device = stand_in
+        else:
+            staged = stack.enter_context(world.staged())
+            with blaming("Making the device"):
+                first_copy = FirstCopy(staged)
+            stack.callback(_release, first_copy)
+            device = first_copy.device
         observation_copier(device.observation_space)  # refuses spaces that are not supported
         actions = Actions.of(device, world.safe_action)
         period_s = _period_s(world, device)
@@ -98,13 +105,29 @@ def _prepared(draft: Draft, stand_in: Device | None) -> Iterator[Setup]:
         world = world.model_copy(update={"period": period_s})
         perception = _with_default_past(perception, agent, world, math.ceil(device.delay_s / period_s - 1e-6))
         experiment = Experiment(world, agent, perception, run, virtual, faults)
-        experiment, problem = _pose_problem(experiment, staged, device, actions, period_s)
+        build = partial(_without_delays, staged, first_copy)
+        experiment, problem = _pose_problem(experiment, staged, device, build, actions, period_s)
         setup = Setup(
             experiment, staged, device.observation_space, actions.safe, problem, device_spec=describe_device(device)
         )
-        if isinstance(inner := innermost(device), GymDevice):
-            setup = replace(setup, notices=tuple(inner.notices))
+        if first_copy and run.clock == "wall":  # the world's worker makes its own
+            _release(first_copy)
+            first_copy = None
+        setup = replace(setup, notices=tuple(device.notices), first_copy=first_copy)
         yield _with_expiry(_with_agent_facts(setup, device))
+
+
+def _release(first_copy: FirstCopy) -> None:
+    with blaming("Closing the device"):
+        first_copy.release()
+
+
+def _without_delays(staged: WorldSettings, first_copy: FirstCopy | None) -> Device:
+    """An open device, and the only one."""
+    unused = first_copy.take() if first_copy else None
+    if isinstance(unused, Delayed):
+        return unused.wrapped
+    return unused or staged.build()
 
 
 def _check_agent(draft: Draft, default_kind: str) -> AgentSettings:
@@ -127,7 +150,12 @@ def _with_default_past(
 
 
 def _pose_problem(
-    experiment: Experiment, staged: WorldSettings, device: Device, actions: Actions, period_s: float
+    experiment: Experiment,
+    staged: WorldSettings,
+    device: Device,
+    build: Callable[[], Device],
+    actions: Actions,
+    period_s: float,
 ) -> tuple[Experiment, Problem]:
     """The world as the agent will see it, and the experiment with the defaults that follow from that."""
     agent, action_space = _with_action_space(experiment.agent, actions.agent_space)
@@ -142,7 +170,7 @@ def _pose_problem(
     with blaming("Perception"):
         if features and not (device.hardware or perception.low or perception.high):
             function = load(perception.function) if perception.function else None
-            ranges = tile_ranges(staged.build, device.observation_space, function, period_s)
+            ranges = tile_ranges(build, device.observation_space, function, period_s)
             experiment = replace(experiment, perception=perception.model_copy(update=ranges))
         config = perception_config(experiment, features)
         perceiver = make_perception(config, device.observation_space, action_space, actions.safe)

@@ -22,6 +22,7 @@ from midstride.config.usercode.project import Project
 from midstride.devices.device import AnySpace, Device
 from midstride.learners.builder import AgentBuilder
 from midstride.learners.learner import Learner, complete_learner
+from midstride.running.first_copy import FirstCopy
 from midstride.runtime.arrays import Action, Weights
 from midstride.runtime.errors import BadInput, explain
 from midstride.runtime.json_types import JsonObject
@@ -52,10 +53,13 @@ class Setup:
     experiment_file: Path | None = None
     notices: tuple[str, ...] = ()
     """What preparing found that the user should know."""
+    first_copy: FirstCopy | None = None
+    """On the virtual clock, where the world is in this process and can go on with it."""
 
     def device(self) -> Device:
         pin(self.project)
-        return self.world.device()
+        unused = self.first_copy.take() if self.first_copy else None
+        return unused or self.world.device()
 
     def perception(self) -> Perceiver:
         pin(self.project)

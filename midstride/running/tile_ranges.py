@@ -32,9 +32,12 @@ def tile_ranges(
         values = [np.array(perceive(reading), np.float64).ravel() for reading in _random_walk(device, period_s)]
     finally:
         device.close()
-    seen = np.array([value for value in values if np.isfinite(value).all()])
+    seen = np.array([value for value in values if not np.isnan(value).any()])
     if not len(seen):
         return {}
+    for column in seen.T:  # a range sensor with no echo reads infinity, which says nothing of its range
+        is_finite = np.isfinite(column)
+        column[~is_finite] = np.median(column[is_finite]) if is_finite.any() else 0.0
     from midstride.actors.perception.reading_bounds import sound_rows  # numba takes long to import
 
     sound = sound_rows(seen)

@@ -85,8 +85,5 @@ def load_family(kind: str) -> ServoFamily:
     try:
         family: ServoFamily = resolve_name(FAMILIES[kind].family)
     except ImportError as error:
-        raise BadInput(
-            f"{kind} needs the maker's SDK ({error}). Run `pip install 'midstride[servos]'`, in an "
-            "environment that has no other package of that name."
-        ) from None
+        raise BadInput(f"{kind} needs the maker's SDK ({error}). Run `pip install 'midstride[servos]'`.") from None
     return family

@@ -6,11 +6,13 @@ from midstride.commands.doctor.checkup import AGENT_LATE, HALTED, HOST_LOST, PRO
 from midstride.commands.doctor.kill_trial import try_after_kill
 from midstride.config.settings import WorldSettings
 from midstride.config.worlds.guarded import GuardedSettings
+from midstride.config.worlds.gym import GymSettings
 from midstride.devices.conformance import Check, adapt, conformance
 from midstride.devices.device import Device, MinimalDevice
 from midstride.devices.guard.from_spaces import guarded, unchecked_limits
 from midstride.devices.guard.reach import Range
 from midstride.devices.guard.wrapper import Guarded
+from midstride.running.first_copy import FirstCopy
 from midstride.running.setup import blaming
 from midstride.runtime.durations import format_seconds, parse_seconds
 from midstride.runtime.errors import BadInput
@@ -45,10 +47,14 @@ def check_own_or_simulated(checkup: Checkup, world: WorldSettings, arm: bool) ->
     """Returns the world's period, if it has one."""
     with world.staged() as staged:
         with blaming("Making the device"):
-            device = staged.build()
-        device.close()
+            first_copy = FirstCopy(staged)
+            first_copy.release()
+        device = first_copy.device
         period_s = world.period or device.period_s
-        checkup.checks += conformance(staged.build, period_s, world.safe_action, arm)
+        only_declarations = isinstance(world, GymSettings) and world.hardware and not arm
+        make = (lambda: device) if only_declarations else staged.build
+        checkup.checks += conformance(make, period_s, world.safe_action, arm)
+        checkup.checks += [Check("observation", notice, warning=True) for notice in device.notices]
         if isinstance(device, Guarded) and isinstance(world, GuardedSettings):
             checkup.warn_of_unchecked_limits(unchecked_limits(device, world.limits))
         if device.hardware:

@@ -12,11 +12,11 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import TextIO
 
 from midstride.config.settings import WorldSettings
-from midstride.config.worlds.custom import CustomWorldSettings
-from midstride.config.worlds.gym import GymSettings
+from midstride.running.first_copy import open_descriptors
 from midstride.runtime.errors import explain
 
 _MAKING_S = 30.0
@@ -54,7 +54,8 @@ def _child(role: str, world: WorldSettings) -> Iterator[subprocess.Popen[bytes]]
     ) as process:
         try:
             assert process.stdin
-            process.stdin.write(json.dumps(world.model_dump(mode="json", exclude_none=True)).encode() + b"\n")
+            settings = [type(world).__module__, type(world).__name__, world.model_dump(mode="json", exclude_none=True)]
+            process.stdin.write(json.dumps(settings).encode() + b"\n")
             yield process
         finally:
             with suppress(ProcessLookupError):
@@ -70,12 +71,12 @@ def _read_report(process: subprocess.Popen[bytes], timeout_s: float) -> str:
 
 def _abandon(world: WorldSettings, reports: TextIO) -> None:
     """The process that made the device dies. A child keeps the object, but none of its files, to close it later."""
-    before = _open_files()
+    before = open_descriptors()
     device = world.build()
     parent = os.getpid()
     if os.fork():
         os._exit(0)
-    opened = _open_files() - before
+    opened = open_descriptors() - before
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in opened:
         os.dup2(nothing, descriptor)
@@ -84,11 +85,6 @@ def _abandon(world: WorldSettings, reports: TextIO) -> None:
     print(_DONE, file=reports)
     if sys.stdin.buffer.read(1):
         device.close()
-
-
-def _open_files() -> set[int]:
-    listed = os.listdir("/dev/fd")  # noqa: PTH208
-    return {int(name) for name in listed if os.path.lexists(f"/dev/fd/{name}")}  # less the listing's own
 
 
 def _make_again(world: WorldSettings, halt: bool) -> str:
@@ -111,8 +107,8 @@ def _main(role: str) -> None:
     reports = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
     os.dup2(2, 1)  # the device may print
     try:
-        table = json.loads(sys.stdin.buffer.readline())
-        world = (GymSettings if table["kind"] == "gym" else CustomWorldSettings).model_validate(table)
+        module, name, table = json.loads(sys.stdin.buffer.readline())
+        world: WorldSettings = getattr(import_module(module), name).model_validate(table)
         if role == "abandon":
             _abandon(world, reports)
             outcome = _DONE

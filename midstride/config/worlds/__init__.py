@@ -2,6 +2,7 @@
 
 from midstride.config.settings import WorldSettings
 from midstride.config.worlds.arduino import ArduinoSettings
+from midstride.config.worlds.given import GivenSettings
 from midstride.config.worlds.gym import GymSettings
 from midstride.config.worlds.plants import CritterbotSettings, GridSettings, RaceCarSettings
 from midstride.config.worlds.servos import ServoSettings
@@ -9,6 +10,7 @@ from midstride.devices.robots.servos.families import FAMILIES
 
 KINDS: dict[str, type[WorldSettings]] = {
     "gym": GymSettings,
+    "object": GivenSettings,
     "critterbot": CritterbotSettings,
     "grid": GridSettings,
     "racecar": RaceCarSettings,

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_v
 from midstride.config.settings import folder_of
 from midstride.config.spelling import guess, word
 from midstride.config.usercode import import_source, locate
+from midstride.config.usercode.portable import callers_registration
 from midstride.config.worlds.guarded import GuardedSettings
 from midstride.config.worlds.gym_packages import how_to_name, package_of
 from midstride.devices.device import Device, GymEnv
@@ -71,7 +72,12 @@ class GymSettings(GuardedSettings):
     def staged(self) -> Iterator[Self]:
         """Takes along an id that the calling program registered, which the world's worker has never heard of."""
         staged = self.model_copy()
-        staged._registration = gymnasium.registry.get(self.id)
+        staged._registration = callers_registration(self.id)
+        if self.hardware and staged._registration:
+            raise BadInput(
+                f"If the run is killed, another process must make {self.id} anew to halt it. "
+                f"Name the file or module that registers it, as in `file.py:{self.id}`."
+            )
         yield staged
 
     def load_code(self) -> None:
@@ -85,7 +91,6 @@ class GymSettings(GuardedSettings):
         return changed
 
     def build(self) -> Device:
-        self.load_code()  # first, so that what an import opens is not taken for the environment's
         device: GymDevice
         if self.hardware:
             device = GymHardware(self.make_environment, self.safe_action, self._keep_text)
