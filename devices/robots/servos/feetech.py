@@ -1,14 +1,21 @@
-"""Feetech STS and SMS servos, as in the SO-100 and SO-101 arms."""
+"""Feetech STS and SMS servos, as in the SO-100 and SO-101 arms.
+
+It uses no SDK. The maker's and LeRobot's both install `scservo_sdk`, so installing one breaks users of the other.
+A packet is FF FF, the servo's id, a length, an instruction or a status byte, the parameters, and a checksum.
+"""
 
 from collections.abc import Sequence
 from struct import Struct
 
-# Other packages install a scservo_sdk with another interface. Only the maker's has sms_sts.
-from scservo_sdk import COMM_SUCCESS, INST_PING, sms_sts
-
 from midstride.devices.robots.servos.bus import Register, Reply, SdkPort
 from midstride.devices.robots.servos.family import RADIANS_PER_COUNT, ServoFamily, ServoModel, ServoReading, to_radians
 
+_HEADER = b"\xff\xff"
+_BROADCAST = 0xFE
+_PING, _SYNC_READ, _SYNC_WRITE = 0x01, 0x82, 0x83
+_SHORTEST_REPLY = 6
+_LONGEST_LENGTH = 250
+_HIGHEST_STATUS = 0x7F
 _IDENTITY = Struct("<3xH4xHH5xB14xB")  # from 0: model, lowest and highest goal, phase, mode
 _STATE = Struct("<HH2xBB5xH")  # from 56: position, speed, voltage, temperature, current
 _CURRENT_UNIT_A = 0.0065
@@ -24,27 +31,49 @@ _OTHER_TOPS = (12.0, 14.0)
 _ALARMS = {1: "a bad supply voltage", 2: "an encoder fault", 4: "overheating", 8: "overcurrent", 32: "an overload"}
 
 
+def _checksum(body: Sequence[int]) -> int:
+    """Of all that lies between the header and the checksum."""
+    return ~sum(body) & 0xFF
+
+
+def _begins_reply(start: bytes) -> bool:
+    servo, length, status = start[2:5]
+    return start.startswith(_HEADER) and servo < _BROADCAST and length <= _LONGEST_LENGTH and status <= _HIGHEST_STATUS
+
+
 class _FeetechPackets:
-    overhead = 6
+    overhead = _SHORTEST_REPLY
     chained = False
 
     def __init__(self, line: SdkPort) -> None:
-        self._handler = sms_sts(line)
+        self._line = line
 
     def ping(self, servo: int) -> None:
-        self._handler.txPacket([0, 0, servo, 2, INST_PING, 0])
+        self._send(servo, _PING, [])
 
     def sync_read(self, block: Register, servos: Sequence[int]) -> None:
-        self._handler.syncReadTx(*block, servos, len(servos))
+        self._send(_BROADCAST, _SYNC_READ, [*block, *servos])
 
     def sync_write(self, register: Register, parameters: list[int]) -> None:
-        self._handler.syncWriteTxOnly(*register, parameters, len(parameters))
+        self._send(_BROADCAST, _SYNC_WRITE, [*register, *parameters])
 
     def receive(self) -> Reply | int:
-        packet, result = self._handler.rxPacket()
-        if result != COMM_SUCCESS or packet[3] < 2:
+        read = self._line.readPort
+        packet = read(_SHORTEST_REPLY)
+        while len(packet) == _SHORTEST_REPLY and not _begins_reply(packet):
+            packet = packet[1:] + read(1)
+        if len(packet) < _SHORTEST_REPLY:
             return len(packet)
-        return Reply(packet[2], packet[4], bytes(packet[5:-1]))
+        size = packet[3] + 4  # the length counts what follows it
+        packet += read(size - _SHORTEST_REPLY)
+        if len(packet) != size or packet[-1] != _checksum(packet[2:-1]):
+            return len(packet)
+        return Reply(servo=packet[2], status=packet[4], data=packet[5:-1])
+
+    def _send(self, servo: int, instruction: int, parameters: list[int]) -> None:
+        body = [servo, len(parameters) + 2, instruction, *parameters]
+        self._line.clearPort()
+        self._line.writePort([*_HEADER, *body, _checksum(body)])
 
 
 def _model(identity: bytes) -> ServoModel:
