@@ -43,7 +43,8 @@ class RecordingWriter:
         bound_bytes = int(run.recording.removesuffix("MB")) * 10**6
         self.plan = replace(plan, tracing=_tracing(setup, plan, bound_bytes) if bound_bytes else None)
         about = {"experiment": (folder / EXPERIMENT).read_text("utf-8"), "device": setup.device_spec}
-        self.recorder = Recorder(folder, plan, nanos(setup.problem.period_s), bound_bytes, store, about)
+        period_ns = nanos(setup.problem.period_s)
+        self.recorder = Recorder(folder, plan, period_ns, bound_bytes, store, about, virtual=run.clock == "virtual")
         self._store = store
         self._notices = 0
         self._board = TensorBoardLog(folder) if run.tensorboard else None

@@ -16,6 +16,7 @@ from mcap.writer import MCAP0_MAGIC, Writer
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.errors import BadInput, check_format
 from midstride.runtime.messages import Fields
+from midstride.runtime.recording.json_schema import encode_message, encode_schema
 from midstride.runtime.topics import MEGABYTE
 
 FORMAT = 3
@@ -25,7 +26,6 @@ TRACES = "/traces"
 END = "/end"
 _ENDING = struct.pack("<BQI", 0x0F, 4, 0) + struct.pack("<BQQQI", 0x02, 20, 0, 0, 0) + MCAP0_MAGIC
 """A Data End record, and a Footer that points to no index."""
-_JSON_TYPES = {str: "string", list: "array", dict: "object", bool: "boolean"}
 
 
 def segment_paths(folder: Path) -> list[Path]:
@@ -37,15 +37,6 @@ def missing_start(seconds: float) -> str:
         f"The recording lacks the first {seconds:,.1f} s of the run. "
         "It drops its start when it outgrows run.recording or the disk."
     )
-
-
-def _json_schema(example: Fields) -> bytes:
-    properties: dict[str, dict[str, object]] = {}
-    for name, value in example.items():
-        properties[name] = {"type": _JSON_TYPES.get(type(value), "number")}
-        if isinstance(value, list):
-            properties[name]["items"] = {"type": "string"}
-    return json.dumps({"type": "object", "properties": properties}).encode()
 
 
 class _Spool(io.BytesIO):
@@ -79,10 +70,10 @@ class Segment:
             schema = 0
             if isinstance(value, dict):
                 name = f"midstride{topic.replace('/', '.')}"
-                schema = self._writer.register_schema(name, "jsonschema", _json_schema(value))
+                schema = self._writer.register_schema(name, "jsonschema", encode_schema(value))
             self._channels[topic] = self._writer.register_channel(topic, "json" if schema else "msgpack", schema)
         if isinstance(value, dict):
-            value = json.dumps({name: item for name, item in value.items() if item is not None}).encode()
+            value = encode_message(value)
         self._writer.add_message(self._channels[topic], world_ns, value, world_ns)
 
     def seal(self, finished: bool = False) -> int:

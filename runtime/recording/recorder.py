@@ -16,6 +16,7 @@ from midstride.runtime.messages import Beat, Episode, Fields, TraceBatch
 from midstride.runtime.node import Handler, Plan
 from midstride.runtime.recording.mcap_files import END, SHARE, TRACES, RecordingFiles
 from midstride.runtime.recording.overview import Overview
+from midstride.runtime.recording.plot_channels import PlotChannels
 from midstride.runtime.recording.timing import TimingAnalysis
 from midstride.runtime.recording.trace_format import Names
 from midstride.runtime.storage.files import Damaged, replace
@@ -37,7 +38,14 @@ class Recorder:
     """A node in the driver's worker. With a bound of 0 it keeps only the overview."""
 
     def __init__(
-        self, folder: Path, plan: Plan, period_ns: Nanos, bound_bytes: int, store: Store, about: Fields
+        self,
+        folder: Path,
+        plan: Plan,
+        period_ns: Nanos,
+        bound_bytes: int,
+        store: Store,
+        about: Fields,
+        virtual: bool = False,
     ) -> None:
         self.handlers: dict[type, Handler] = dict.fromkeys((Beat, Episode, TraceBatch), self._queue)
         self.sinks: list[Sink] = []
@@ -54,6 +62,7 @@ class Recorder:
         with suppress(FileNotFoundError, Damaged):
             self._overview = Overview.read(folder)
         self._timing = TimingAnalysis(self._overview, plan, period_ns)
+        self._plots = PlotChannels(period_ns, virtual)
         self._gauges: dict[str, Fields] = {}
         self._updates: int | None = None
         self._incarnations: dict[str, int] = {}
@@ -100,6 +109,8 @@ class Recorder:
                 self._take_episode(message)
             else:
                 self._add("/events", {"text": message})
+            for plotted in self._plots.take():
+                self._files.add(*plotted)
             self._files.flush_if_much_waits()
         if last:
             self._add(END, {"stretch": self._files.stretch})
@@ -135,6 +146,7 @@ class Recorder:
     def _take_batch(self, message: TraceBatch, notice: Callable[[str], None]) -> None:
         batch = unpack(message.contents)
         self._timing.add(batch)
+        self._plots.add(batch)
         if batch["incarnation"] > self._incarnations.get(message.worker, 0):  # so that a replay can go on after it
             self._incarnations[message.worker] = batch["incarnation"]
             self._restarts += 1
@@ -200,7 +212,9 @@ class Recorder:
         row = self._metrics_row(counts, sorted(reactions_ns))
         self._add("/metrics", row)
         if "world" in beat.gauges:
-            self._add("/clock", {name: beat.gauges["world"][name] for name in ("incarnation", "origin_ns")})
+            clock = {name: beat.gauges["world"][name] for name in ("incarnation", "origin_ns")}
+            self._add("/clock", clock)
+            self._plots.add_clock(**clock)
         if not reactions_ns:
             return {}
         self._add("/reactions", pack(np.array(reactions_ns)))
