@@ -45,7 +45,7 @@ class _TaskCode(NamedTuple):
 def slots() -> int:
     """How many tasks can run at once: here, or on the cluster that has been joined."""
     if not on_cluster():
-        return len(os.sched_getaffinity(0))
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cpus = int(sum(host.resources.get("CPU", 0) for host in cluster_hosts()))
     if not cpus:
         raise BadInput("No host of the cluster offers a CPU. Add one with `midstride join`.")

@@ -130,6 +130,8 @@ def _stay_joined(ray: RayProcess, head_watch: _HeadWatch, stop: threading.Event)
 
 def _options(labels: Mapping[str, str] | None, resources: Mapping[str, float] | None, cpus: int | None) -> list[str]:
     """The options of `ray start` for what this host offers. Raises BadInput."""
+    if sys.platform != "linux":
+        raise BadInput("A host of a cluster needs Linux. Sweeps on the virtual clock work here without one.")
     labels = labels or {}
     amounts: dict[str, float] = {"CPU": len(os.sched_getaffinity(0)), **(resources or {})}
     if cpus is not None:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from midstride.commands.video import VIDEO, ask_for_frames, filming
 from midstride.config.load import Draft, run_changes
+from midstride.config.worlds.given import EnvironmentSource
 from midstride.running.ending.lengths import bounded_for_evaluation
 from midstride.running.launch import Arming, Result, check_armed, launch, prepare, show_notices
 from midstride.running.plan import PlanBuilder
-from midstride.running.saved_runs import reopening, transfer
+from midstride.running.saved_runs import given_again, reopening, transfer
 from midstride.running.saved_runs.folders import run_folder, trained
 from midstride.running.session import Watcher
 from midstride.runtime.storage.checkpoints import Checkpoints
@@ -24,6 +25,7 @@ DEFAULT_STEPS = 20_000
 def eval(
     folder: Folder,
     *,
+    env: EnvironmentSource | None = None,
     duration: str | float | None = None,
     steps: int | None = None,
     episodes: int | None = None,
@@ -41,7 +43,7 @@ def eval(
 
     The default length is 10 episodes or 20,000 steps, whichever comes first. `checkpoint` is "best", "last" or a world
     time. `video` films a Gymnasium world, on the virtual clock: to the given file, or if True to `eval.mp4` in the
-    folder. Limits are as for `resume`, and the other arguments as for `run`.
+    folder. `env` and limits are as for `resume`, and the other arguments as for `run`.
     """
     folder = run_folder(folder)
     store = Store(None)
@@ -49,7 +51,7 @@ def eval(
         steps = DEFAULT_STEPS
         episodes = DEFAULT_EPISODES
     checkpoints = trained(folder, store.notice, checkpoint)
-    changes = run_changes(set, duration, steps, episodes, clock, seed)
+    changes = given_again.environment_changes(folder, env) | run_changes(set, duration, steps, episodes, clock, seed)
     drafted = _experiment(folder, checkpoints, changes, store.notice)
 
     video_path = None
@@ -61,6 +63,7 @@ def eval(
 
     with ExitStack() as stack:
         setup = prepare(stack, drafted, address, quiet, learning=False)
+        given_again.check_same_spaces(setup, folder)
         transfer.check_fit(setup, checkpoints.weights)
         setup, watch = bounded_for_evaluation(setup, folder, watch)
         check_armed(setup, arm)

@@ -8,6 +8,7 @@ import numpy as np
 
 from midstride.config.destinations import check_destination
 from midstride.config.load import Draft
+from midstride.config.worlds import given
 from midstride.devices.device import Device, Sample
 from midstride.devices.sim.gym import GymDevice
 from midstride.devices.wrappers import DeviceWrapper, innermost
@@ -24,14 +25,15 @@ _INSTALL = "Install midstride with its `video` extra."
 def ask_for_frames(drafted: Draft, clock: str | None) -> None:
     """Change the experiment so that its world renders images, on the virtual clock."""
     world = drafted.tables["world"]
-    if world.get("kind") != "gym":
+    if world.get("kind") not in ("gym", given.KIND):
         raise BadInput(f"Only a Gymnasium world can be filmed, and this one is {world.get('kind')}. Leave out --video.")
     if clock and clock.strip().lower() != "virtual":
         raise BadInput(
             "Rendering would make a wall-clock run late, so --video needs the virtual clock. Leave out --clock."
         )
     drafted.tables["run"]["clock"] = "virtual"
-    world["options"] = world.get("options", {}) | {"render_mode": "rgb_array"}
+    if world["kind"] == "gym":  # a given environment has the render mode that its maker chose
+        world["options"] = world.get("options", {}) | {"render_mode": "rgb_array"}
 
 
 @contextmanager
@@ -46,7 +48,7 @@ def filming(path: Path, spare: Device, period_s: float) -> Iterator[Callable[[De
     except ImportError:
         raise BadInput(f"--video needs imageio-ffmpeg. {_INSTALL}") from None
     try:
-        _gym_device(spare).env.reset(seed=0)
+        spare.reset(0, np.random.default_rng(0))
         _render(spare)
     except Exception as error:
         hint = _INSTALL if "install" in str(error) else "Without a screen, MuJoCo needs MUJOCO_GL=egl or osmesa."
@@ -121,5 +123,5 @@ def _render(device: Device) -> Array:
     """An RGB image of shape (height, width, 3)."""
     frame = np.asarray(_gym_device(device).env.render())
     if frame.ndim != 3 or frame.shape[2] != 3:
-        raise BadInput("its render() gives no RGB image")
+        raise BadInput('its render() gives no RGB image, as it should with render_mode="rgb_array"')
     return np.ascontiguousarray(frame, np.uint8)

@@ -8,6 +8,7 @@ from glob import glob
 from pathlib import Path
 from typing import TypeVar
 
+from gymnasium import Env
 from pydantic import BaseModel, ValidationError
 
 from midstride.config.errors import describe_mistake, syntax_advice, unknown_table, with_table
@@ -15,13 +16,15 @@ from midstride.config.experiment import FORMAT, TABLES
 from midstride.config.spelling import advice, dotted, guess, key, respelled, word
 from midstride.config.toml_text import DEEPEST, TOO_DEEP, parse_toml
 from midstride.config.usercode import locate, refer_to
+from midstride.config.worlds.given import EnvironmentSource, GivenEnvironment, refer_to_hardware, world_table
 from midstride.config.worlds.gym import registered, registered_ids
+from midstride.config.worlds.gym_packages import how_to_name, package_of
 from midstride.runtime.durations import format_seconds
 from midstride.runtime.errors import BadInput, check_format
 from midstride.runtime.json_types import Tables
 
-Target = str | os.PathLike[str] | Mapping[str, object]
-"""An experiment file, a bundled example's name, a Gymnasium id, or the tables of an experiment."""
+Target = str | os.PathLike[str] | Mapping[str, object] | EnvironmentSource | GivenEnvironment
+"""An experiment's file or tables, a bundled example's name, or a Gymnasium id, environment, class or factory."""
 Settings = TypeVar("Settings", bound=BaseModel)
 EXAMPLES = Path(__file__).parents[1] / "examples"
 _LENGTHS = ("duration", "steps", "episodes")
@@ -53,6 +56,7 @@ class Draft:
             copy = _copy(value, depth=len(dotted_key.split(".")))
             _assign(tables, dotted_key, _locate_from_current_folder(copy, self.folder))
         _check_titles(tables)
+        refer_to_hardware(tables)
         return replace(self, tables=tables)
 
     def reachable(self, path: Path) -> Path:
@@ -91,6 +95,11 @@ def draft(target: Target, changes: Mapping[str, object] | None = None) -> Draft:
         tables["perception"].setdefault("extend_tiles", False)
     check_format(name, tables.pop("format", FORMAT), FORMAT)
     return Draft(name, tables, file.parent if file else Path.cwd(), file).changed(changes)
+
+
+def captured(target: Target) -> Target:
+    """The target, with an environment or a factory kept as it is now."""
+    return GivenEnvironment(target) if isinstance(target, Env) or callable(target) else target
 
 
 def examples() -> list[str]:
@@ -148,7 +157,8 @@ def _find(target: Target) -> tuple[str, Mapping[str, object], Path | None]:
     if isinstance(target, Mapping):
         return "run", target, None
     if not isinstance(target, str | os.PathLike):
-        raise BadInput(f"The world's worker makes its own {target!r:.80}. Give a Gymnasium id, or an experiment.")
+        world = world_table(target)
+        return world["id"], {"world": world}, None
     name = os.fspath(target).strip()
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - unlike Path's, these never raise
     if name.lower().endswith(".toml") or os.path.isfile(path):  # noqa: PTH113
@@ -166,11 +176,14 @@ def _find(target: Target) -> tuple[str, Mapping[str, object], Path | None]:
 def _no_target(name: str, path: Path) -> str:
     if os.path.isfile(path / "experiment.toml") and os.path.isfile(path / "summary.json"):  # noqa: PTH113
         return f"{name} is a run's folder. Continue it with `midstride resume`, or name its experiment.toml."
+    if package_of(name) and not os.path.exists(name.partition("/")[0]):  # noqa: PTH110
+        return f"{name!r:.200} is no experiment file, and Gymnasium has no such id. {how_to_name(name)}"
     near = path if os.path.isdir(path) else path.parent  # noqa: PTH112
     files = sorted(str(near / file) for file in glob("*.toml", root_dir=near))  # noqa: PTH207
     meant = guess(name, [*registered_ids(), *examples(), *files])
     meant = meant or f"The bundled examples are {', '.join(examples())}."
-    return f"{name!r:.200} is no experiment file, bundled example or Gymnasium id (your own is `file.py:Id`). {meant}"
+    ids = "your own is `file.py:Id`, and a package's is `package:Id`"
+    return f"{name!r:.200} is no experiment file, bundled example or Gymnasium id ({ids}). {meant}"
 
 
 def _read(path: Path) -> Tables:

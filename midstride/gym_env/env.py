@@ -2,17 +2,14 @@
 
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import gymnasium
-import numpy as np
-from gymnasium.spaces import Discrete
 
 from midstride.config.experiment import RunSettings
 from midstride.config.load import Target, draft, run_changes
 from midstride.devices.device import SpaceValue
-from midstride.devices.spaces import observation_copier
+from midstride.devices.spaces import Actions, observation_copier
 from midstride.devices.spec import SpecDevice
 from midstride.gym_env.requests import Argument, Method, SteppedWorld, WorldReply, raise_if_error
 from midstride.gym_env.virtual_world import VirtualWorld
@@ -65,6 +62,7 @@ class RealTimeEnv(gymnasium.Env[SpaceValue, SpaceValue]):
         self.period_s: float = world.description["period_s"]
         self._world = world
         self._copy = observation_copier(device.observation_space)
+        self._actions = Actions(device.action_space, None, hardware=False)
         self._seeded = False
         self._in_episode = False
         self._close = weakref.finalize(self, world.close)
@@ -102,14 +100,7 @@ class RealTimeEnv(gymnasium.Env[SpaceValue, SpaceValue]):
 
     def _as_agent_action(self, action: SpaceValue) -> Action:
         """An index from 0, or a flat float32 array, as the world expects from an agent. The world clips it."""
-        space = self.action_space
-        with suppress(TypeError, ValueError):
-            if isinstance(space, Discrete):
-                number = np.asarray(action).item()
-                if number in range(space.start, space.start + space.n):
-                    return int(number - space.start)
-            else:
-                flat = np.array(action, np.float32).reshape(space.shape or ()).ravel()
-                if np.isfinite(flat).all():
-                    return flat
-        raise BadInput(f"{action!r:.200} is not a finite action of {space}.")
+        converted = self._actions.from_user(action)
+        if converted is None:
+            raise BadInput(f"{action!r:.200} is not a finite action of {self.action_space}.")
+        return converted

@@ -10,7 +10,6 @@ The first message describes the experiment. Each later one is [number, method, a
 import gc
 import os
 import socket
-import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
@@ -19,9 +18,12 @@ from select import select
 from time import monotonic_ns
 from typing import cast
 
+import psutil
+
 from midstride.config.load import Draft
 from midstride.devices.node import TENDING_NS
 from midstride.gym_env.requests import Argument, Method, WorldReply, raise_if_error
+from midstride.gym_env.starting import needs_fork, start_fork, start_interpreter
 from midstride.gym_env.stepper import Stepper
 from midstride.running.ending.device_janitor import Claim, device_janitor
 from midstride.running.prepare import Setup, set_up
@@ -41,18 +43,14 @@ class WorldProcess:
     """A `SteppedWorld` on the wall clock: the caller's end of `serve`."""
 
     def __init__(self, drafted: Draft) -> None:
-        try:
-            experiment = pack([drafted.name, drafted.tables, str(drafted.folder), list(map(str, sys.path))])
-        except TypeError as error:
-            raise BadInput(
-                f"The world cannot be described to its process: {error}. Use numbers, text and lists."
-            ) from None
+        forks = needs_fork(drafted)
+        experiment = b"" if forks else _describe(drafted)  # a fork has it already
         ours, theirs = socket.socketpair()
-        with theirs:  # in a session of its own, so that Ctrl-C reaches only the caller, whose exit then halts it
-            command = [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
-            )
+        with theirs:
+            if forks:
+                self._process = start_fork(lambda: serve(theirs.detach(), drafted), ours)
+            else:
+                self._process = start_interpreter(f"from {__name__} import serve; serve({theirs.fileno()})", theirs)
         self._connection = Connection(ours.detach())
         self._number = 0
         try:
@@ -71,7 +69,7 @@ class WorldProcess:
         self._connection.close()
         try:
             self._process.wait(_CLOSE_TIMEOUT_S)
-        except subprocess.TimeoutExpired:
+        except psutil.TimeoutExpired:
             self._process.kill()
             self._process.wait()
 
@@ -85,6 +83,13 @@ class WorldProcess:
                     return cast(WorldReply, reply)
         except (EOFError, OSError):
             raise RunFailed("The world's process has ended. Make the environment anew.") from None
+
+
+def _describe(drafted: Draft) -> bytes:
+    try:
+        return pack([drafted.name, drafted.tables, str(drafted.folder), list(map(str, sys.path))])
+    except TypeError as error:
+        raise BadInput(f"The world cannot be described to its process: {error}. Use numbers, text and lists.") from None
 
 
 class _WorldServer:
@@ -158,13 +163,13 @@ class _Shutdown:
         return due_ns
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, inherited: Draft | None = None) -> None:
     """The world's process. After an exception it closes the device, and then sends the exception as its last reply."""
     connection = Connection(descriptor)
-    name, tables, folder, search_path = unpack(connection.recv_bytes())
-    sys.path[:] = search_path
+    description = connection.recv_bytes()
+    drafted = inherited or _read_description(description)
     try:
-        with set_up(Draft(name, tables, Path(folder))) as setup, claim_cores() as cores, ExitStack() as stack:
+        with set_up(drafted) as setup, claim_cores() as cores, ExitStack() as stack:
             stepper = _open_stepper(setup, stack)
             stepper.reply = stepper.description
             gc.freeze()
@@ -177,6 +182,12 @@ def serve(descriptor: int) -> None:
         reply: WorldReply = {"refusal": explain(error)} if isinstance(error, BadInput) else {"failure": explain(error)}
         with suppress(OSError):
             connection.send_bytes(pack([_LAST, reply]))
+
+
+def _read_description(description: bytes) -> Draft:
+    name, tables, folder, search_path = unpack(description)
+    sys.path[:] = search_path
+    return Draft(name, tables, Path(folder))
 
 
 def _open_stepper(setup: Setup, stack: ExitStack) -> Stepper:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from midstride.config.load import Target, draft, run_changes
+from midstride.config.worlds.given import EnvironmentSource, GivenEnvironment
 from midstride.running.ending.lengths import extended, watching_for_an_episode
 from midstride.running.launch import Arming, Result, check_armed, launch, prepare, show_notices
 from midstride.running.plan import PlanBuilder
-from midstride.running.saved_runs import reopening, transfer
+from midstride.running.saved_runs import given_again, reopening, transfer
 from midstride.running.saved_runs.folders import new_run_folder, parse_checkpoint, run_folder
 from midstride.running.saved_runs.init_from import InitialAgent
 from midstride.running.saved_runs.measured_costs import with_measured_costs
@@ -41,6 +42,9 @@ def run(
     watch: Watcher | None = None,
 ) -> Result:
     """Learn until the length is reached, or until Ctrl-C. Durations given as numbers are seconds.
+
+    A `target` that is a Gymnasium environment is copied, so yours is neither changed nor closed. A class or a factory
+    is called with `world.options`.
 
     `out` defaults to a new folder under `runs/`; False writes nothing. `init_from` is a run whose trained agent this
     one starts as, from its `checkpoint`: "best", "last" or a world time. `timing_from` is a wall-clock run whose
@@ -79,6 +83,7 @@ def run(
 def resume(
     folder: Folder,
     *,
+    env: EnvironmentSource | GivenEnvironment | None = None,
     duration: str | float | None = None,
     steps: int | None = None,
     episodes: int | None = None,
@@ -95,11 +100,13 @@ def resume(
 
     `checkpoint` is "best", "last" or a world time. Once the project's code has changed, `code` must say how to go on:
     "stored" runs the folder's copy, and "new" keeps the weights but none of the old code's experience. Each limit is
-    the tighter of the run's and that now in its experiment file, unless `set` gives it.
+    the tighter of the run's and that now in its experiment file, unless `set` gives it. `env` is the environment or
+    factory again, if the run was given one.
     """
     folder = run_folder(folder)
     choice = parse_checkpoint(checkpoint)
     changes = {"faults": [], **run_changes(set, duration, steps, episodes, clock, None)}
+    changes = given_again.environment_changes(folder, env) | changes
     length_given = any(f"run.{key}" in changes for key in ("duration", "steps", "episodes"))
 
     notices: list[str] = []
@@ -116,6 +123,7 @@ def resume(
         notices_shown = show_notices(store, quiet)
 
         setup = prepare(stack, drafted, address, quiet)
+        given_again.check_same_spaces(setup, folder)
         transfer.check_fit(setup, store.checkpoints.weights)
         setup = extended(setup, store, more=length_given)
         check_armed(setup, arm)

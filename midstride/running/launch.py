@@ -14,8 +14,10 @@ import tomli_w
 from midstride.config.experiment import Experiment, RunSettings
 from midstride.config.load import Draft
 from midstride.config.usercode import importing
+from midstride.config.usercode.portable import make_portable
 from midstride.config.usercode.project import references
 from midstride.config.usercode.watching import watching_files
+from midstride.config.worlds.gym import GymSettings
 from midstride.deploy.cluster.connect import joined
 from midstride.reports import tensorboard
 from midstride.reports.page import report
@@ -79,7 +81,10 @@ def prepare(stack: ExitStack, drafted: Draft, address: str | None, quiet: bool, 
         setup = stack.enter_context(set_up(drafted))
         PlanBuilder(setup).check_hosts(learning)
         with watching_files(setup.project):
-            return dry_run(setup, acting=True, learning=learning)
+            setup = dry_run(setup, acting=True, learning=learning)
+        if settings.clock == "wall" and isinstance(setup.world, GymSettings):
+            make_portable(setup.world)
+        return setup
 
 
 def refuse_while_importing() -> None:
@@ -124,6 +129,9 @@ def launch(
     setup = builder.setup
     if store.folder:
         _write_inputs(store.folder, setup, store.metrics.world_seconds, new_code)
+
+    for notice in setup.notices:
+        store.notice(notice)
 
     with ExitStack() as stack:
         watchers: list[Watcher] = []

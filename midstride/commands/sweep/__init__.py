@@ -13,15 +13,19 @@ from contextlib import closing, contextmanager
 from itertools import product
 from pathlib import Path
 
+from midstride.commands.sweep.carried import CarriedWorld
 from midstride.commands.sweep.folders import is_finished, make_setting_folder, seed_folder, short_hash
 from midstride.commands.sweep.jobs import SweepJob, carry_out
 from midstride.commands.sweep.results import Sweep, Trial
-from midstride.config.load import Target, draft, run_changes
+from midstride.config.load import Draft, Target, captured, draft, run_changes
 from midstride.config.usercode.upload import upload_for
+from midstride.config.worlds.given import given_in
 from midstride.deploy.cluster.connect import joined, on_cluster
 from midstride.deploy.tasks import slots
+from midstride.running.launch import refuse_while_importing
 from midstride.running.plan import PlanBuilder
 from midstride.running.prepare import set_up
+from midstride.running.saved_runs.folders import new_run_folder
 from midstride.running.setup import Setup
 from midstride.runtime.errors import BadInput, RunFailed
 from midstride.runtime.json_types import Tables
@@ -57,8 +61,14 @@ def sweep(
 
     A number of seeds counts up from 0. The clock is virtual unless the experiment or the call names one. `jobs` runs go
     at once as Ray tasks, by default one for each core here or in the cluster at `address`; runs on the wall clock take
-    turns. Every setting is checked before any runs. Raises BadInput; a run that fails is listed in the result.
+    turns. Every setting is checked before any runs. A run that fails is listed in the result. Raises BadInput, or
+    RunFailed if every run failed.
+
+    A sweep of an environment object or a factory gets a new folder each time. Given `out`, it keeps the finished runs
+    there for as long as the object's state and code are the same.
     """
+    refuse_while_importing()
+    target = captured(target)
     common = run_changes(set, duration, steps, episodes, clock, None)
     settings = _settings(vary or {}, variants or {"": {}})
     seed_numbers = _seeds(seeds)
@@ -67,8 +77,7 @@ def sweep(
     if jobs is not None and jobs < 1:
         raise BadInput("jobs must be 1 or more.")
     setups = {name: _check_setting(target, common | changes) for name, changes in settings.items()}
-    base = draft(target, common)
-    folder = Path(out).expanduser() if out else Path("runs", f"{base.name}-sweep-{short_hash(base.tables)}")
+    folder = Path(out).expanduser() if out else _default_folder(draft(target, common))
 
     with joined(address), _owning(folder), shielded_output():
         for setup in setups.values():
@@ -96,7 +105,16 @@ def sweep(
         }
         result = Sweep(folder, settings, trials, failures, kept)
         files.replace(folder / RESULTS, json.dumps(result.as_json(), indent=2, default=str).encode(), durable=False)
+    if len(failures) == len(wanted):
+        raise RunFailed(f"Every run of the sweep in {folder} failed. The first: {next(iter(failures.values()))}")
     return result
+
+
+def _default_folder(base: Draft) -> Path:
+    """An object may depend on what no hash can see, such as a file that it reads, so its sweep is never continued."""
+    if given_in(base.tables):
+        return new_run_folder(f"{base.name}-sweep")
+    return Path("runs", f"{base.name}-sweep-{short_hash(base.tables)}")
 
 
 def _settings(vary: Mapping[str, Sequence[object]], variants: Mapping[str, Mapping[str, object]]) -> dict[str, Tables]:
@@ -141,8 +159,9 @@ def _check_setting(target: Target, changes: Tables) -> Setup:
 
 def _plan_runs(folder: Path, name: str, setup: Setup, seeds: Sequence[int]) -> list[SweepJob]:
     tables = tomllib.loads(setup.experiment.toml())
-    setting_folder = make_setting_folder(folder, name, tables, setup.project)
-    return [SweepJob(tables, seed, seed_folder(setting_folder, seed, tables)) for seed in seeds]
+    carried = CarriedWorld.of(setup.world)
+    setting_folder = make_setting_folder(folder, name, tables, setup.project, carried)
+    return [SweepJob(tables, seed, seed_folder(setting_folder, seed, tables), carried) for seed in seeds]
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
+from midstride.commands.sweep.carried import CarriedWorld
 from midstride.config.usercode.project import Project, references
 from midstride.reports.tensorboard import TENSORBOARD
 from midstride.running.saved_runs.stored_code import fingerprint
@@ -36,10 +37,10 @@ def short_hash(value: object) -> str:
     return hashlib.sha256(f"{version('midstride')}{text}".encode()).hexdigest()[:8]
 
 
-def make_setting_folder(sweep_folder: Path, name: str, tables: Tables, project: Project) -> Path:
+def make_setting_folder(sweep_folder: Path, name: str, tables: Tables, project: Project, carried: CarriedWorld) -> Path:
     """Changed tables or code get a new folder, so nothing is overwritten or wrongly reused."""
     code_names = {key: Path(reference).name for key, reference in references(tables).items()}
-    suffix = short_hash([name, _without_code_paths(tables), code_names, fingerprint(project)])
+    suffix = short_hash([name, _without_code_paths(tables), code_names, fingerprint(project), *carried.hashes()])
     safe_name = re.sub(r"[^A-Za-z0-9_=.+-]+", "_", name)[:120].lstrip(".")
     folder = sweep_folder / f"{safe_name}-{suffix}"
     folder.mkdir(exist_ok=True)

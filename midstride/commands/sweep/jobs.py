@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from midstride.commands.sweep.carried import CarriedWorld
 from midstride.deploy.cluster.code_upload import CodeUpload, mirrored
 from midstride.deploy.cluster.connect import on_cluster
 from midstride.deploy.tasks import as_completed
@@ -27,6 +28,7 @@ class SweepJob(NamedTuple):
     tables: Tables
     seed: int
     folder: Path
+    carried: CarriedWorld
 
     @property
     def virtual(self) -> bool:
@@ -44,7 +46,9 @@ def carry_out(
     at_once = min(most_at_once, len(virtual))
     use_tasks = at_once > 1 or (at_once == 1 and on_cluster())
     if use_tasks:
-        calls = [(job.tables, job.seed, scratch.resolve(), on_cluster()) for job in virtual]
+        for carried in {job.carried for job in virtual}:
+            carried.make_portable()
+        calls = [(job, scratch.resolve(), on_cluster()) for job in virtual]
         with closing(as_completed(_run_as_task, calls, at_once, upload)) as outcomes:
             for position, outcome in outcomes:
                 folder = virtual[position].folder
@@ -66,10 +70,11 @@ def _run_here(job: SweepJob) -> str:
     """
     try:
         if not job.virtual and (job.folder / EXPERIMENT).exists():
-            result = resume(job.folder, quiet=True, watch=give_up_without_an_episode)
+            result = resume(job.folder, env=job.carried.given, quiet=True, watch=give_up_without_an_episode)
         else:
             shutil.rmtree(job.folder, ignore_errors=True)
-            result = run(job.tables, seed=job.seed, out=job.folder, quiet=True, watch=give_up_without_an_episode)
+            tables = job.carried.added_to(job.tables)
+            result = run(tables, seed=job.seed, out=job.folder, quiet=True, watch=give_up_without_an_episode)
     except (BadInput, RunFailed) as error:
         return str(error)
     if result.summary["status"] != "finished":
@@ -77,7 +82,7 @@ def _run_here(job: SweepJob) -> str:
     return ""
 
 
-def _run_as_task(tables: Tables, seed: int, scratch: Path, remote: bool) -> tuple[Path | FileContents, str]:
+def _run_as_task(job: SweepJob, scratch: Path, remote: bool) -> tuple[Path | FileContents, str]:
     """Returns the run's folder, or its files if the task may be on another host; and why it failed, or "".
 
     It runs in a folder of its own, since a task can be tried twice, or outlive its driver.
@@ -85,7 +90,8 @@ def _run_as_task(tables: Tables, seed: int, scratch: Path, remote: bool) -> tupl
     scratch = mirrored(scratch)
     scratch.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=scratch), "run")
-    failure = _run_here(SweepJob(tables, seed, folder))
+    job.carried.register()
+    failure = _run_here(job._replace(folder=folder))
     failure = failure.partition(" What was learned is in")[0]  # that would name the scratch folder
     if not remote:
         return folder, failure

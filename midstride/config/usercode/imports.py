@@ -13,6 +13,9 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
 from midstride.config.usercode.libraries import clashes_with_library
 from midstride.config.usercode.project import Project
 from midstride.deploy.cluster.code_upload import mirrored
@@ -124,11 +127,13 @@ def importing_from(project: Project) -> Iterator[None]:
     names_before = set(sys.modules)
     if not shares_modules and _cache.sources == finder.sources:
         sys.modules.update(_cache.modules)
+    scripts_ids = _registered_by_script()
     finder.install()
     try:
         yield
     finally:
         finder.uninstall(search_path)
+        gymnasium.registry.update(scripts_ids)  # importing the script for one of its functions registers them anew
         modules = _take_out(_file_module_names())
         if shares_modules:  # those imported beside the caller's stay, since the caller's may now refer to them
             _callers_sources.update(finder.sources)
@@ -147,6 +152,12 @@ def _is_code_alone(project: Project, finder: _ProjectFinder) -> bool:
     """
     has_data = any(use in ("read", "named") for use in project.uses.values())
     return not has_data and len(project.sources) == len(finder.sources)
+
+
+def _registered_by_script() -> dict[str, EnvSpec]:
+    """The Gymnasium ids whose classes or factories the running script defines."""
+    specs = gymnasium.registry.items()
+    return {gym_id: spec for gym_id, spec in specs if getattr(spec.entry_point, "__module__", None) == "__main__"}
 
 
 def _file_module_names() -> list[str]:

@@ -103,7 +103,7 @@ class GivenSettings(GymSettings):
             return self.given.make(self.options)
         if self.factory:
             return _make(load(self.factory), self.options, self.id)
-        raise BadInput(MISSING)
+        raise BadInput(f"{MISSING} To export or replay an mcts agent, which plans with it, train with agent.model.")
 
 
 def world_table(source: EnvironmentSource | GivenEnvironment) -> Tables:

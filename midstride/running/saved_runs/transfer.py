@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from midstride.config.load import Draft, draft
 from midstride.config.spelling import word
 from midstride.config.usercode.project import references
 from midstride.devices.device import AnySpace
+from midstride.devices.spaces import Actions
 from midstride.devices.spec import SpecDevice
 from midstride.running.saved_runs.folders import read_device_spec
 from midstride.running.setup import Setup
@@ -68,7 +69,7 @@ def keeping_meaning(drafted: Draft, source: Path) -> Draft:
                 raise BadInput(f"{table}.{key} differs from that of {source}, whose weights depend on it. Remove it.")
     if "action_range" in earlier["agent"] or not (source / DEVICE).exists():
         return drafted
-    space = SpecDevice(read_device_spec(source)).action_space
+    space = _agent_space(SpecDevice(read_device_spec(source)).action_space)
     if not isinstance(space, Box):
         return drafted
     return drafted.changed({"agent.action_range": [space.low.ravel(), space.high.ravel()]})
@@ -111,10 +112,16 @@ def first_checkpoint(setup: Setup, source: Path, saved: Saved) -> Checkpoint:
     return Checkpoint(0, details, saved.weights, state, saved.first_row, saved.first_row, saved.rows)
 
 
+def _agent_space(action_space: AnySpace) -> AnySpace:
+    return Actions(action_space, None, hardware=False).agent_space
+
+
 def _same_kind_and_size(one: AnySpace, other: AnySpace) -> bool:
     """A Box's bounds may differ, since the agent keeps the range that it was trained on."""
     if isinstance(one, Discrete) and isinstance(other, Discrete):
         return bool(one.n == other.n)
     if isinstance(one, MultiDiscrete) and isinstance(other, MultiDiscrete):
         return np.array_equal(one.nvec, other.nvec)
+    if isinstance(one, Dict | Tuple) and type(one) is type(other):
+        return _same_kind_and_size(_agent_space(one), _agent_space(other))
     return type(one) is type(other) and one.shape == other.shape
