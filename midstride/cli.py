@@ -211,10 +211,12 @@ def replay(folder: Folder, as_json: AsJson = False) -> None:
 @app.command()
 def export(
     folder: Folder,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: DIR/policy.npz.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: DIR/policy.npz. Or a .onnx file.")] = None,
     checkpoint: Checkpoint = "last",
 ) -> None:
     """Write the trained policy as one file. It holds perception too, and `midstride.load_policy` reads it.
+
+    With --out policy.onnx, a sac or dqn policy becomes an ONNX model, which runs without midstride.
 
     It runs the Python code stored in DIR, so export only a folder that you trust.
     """

@@ -1,4 +1,4 @@
-"""`export`: a trained agent as one file, for `load_policy`."""
+"""`export`: a trained agent as one file, for `load_policy` or for an ONNX runtime."""
 
 import sys
 import tomllib
@@ -20,30 +20,56 @@ from midstride.running.saved_runs.stored_code import CodeVersion, StoredCode, st
 from midstride.running.setup import Setup
 from midstride.runtime.arrays import Arrays
 from midstride.runtime.errors import BadInput
+from midstride.runtime.json_types import Parsed
 from midstride.runtime.storage.archives import write_archive
-from midstride.runtime.storage.files import Folder, scratch_folder
+from midstride.runtime.storage.checkpoints import Checkpoints
+from midstride.runtime.storage.files import Folder, replace, scratch_folder
 from midstride.runtime.storage.run_folder import CHECKPOINTS
 
 
 def export(folder: Folder, *, out: Folder | None = None, checkpoint: str | float = "last") -> Path:
     """Write a checkpoint's greedy policy, with its perception and the code of yours that it was trained with.
 
-    `out` defaults to `policy.npz` in the folder. `checkpoint` is "best", "last" or a world time. It needs no device,
-    and runs the code that the folder keeps. That, and the weights' hash, are named on standard error.
+    `out` defaults to `policy.npz` in the folder. A name that ends in `.onnx` gives an ONNX model instead.
+    `checkpoint` is "best", "last" or a world time. It needs no device, and runs the code that the folder keeps.
+    That, and the weights' hash, are named on standard error.
     """
     folder = run_folder(folder)
     path = Path(out).expanduser() if out else folder / POLICY
     path = path / POLICY if path.is_dir() else path
-    check_destination(path, ".npz", "An export is a zip of numpy arrays, for midstride.load_policy")
+    as_onnx = path.suffix.lower() == ".onnx"
+    if not as_onnx:
+        check_destination(path, ".npz", "An export is an ONNX model (.onnx) or a zip of numpy arrays (.npz)")
     if path.resolve().parent == (folder / CHECKPOINTS).resolve():
         raise BadInput(f"{path.parent} is for the run's own checkpoints. Give another place with --out.")
 
     checkpoints = trained(folder, _say, checkpoint)
     device_spec = read_device_spec(folder)
-    weights = checkpoints.weights or {}
+    device = SpecDevice(device_spec)
     drafted = for_checkpoint(folder, checkpoints, _say).changed({"faults": []})
-    with set_up(drafted, SpecDevice(device_spec)) as setup:
-        tables = tomllib.loads(setup.experiment.toml())
+    with set_up(drafted, device) as setup:
+        model = _onnx_model(setup, device, checkpoints) if as_onnx else None
+    try:
+        if model:
+            replace(path, model)
+        else:
+            _write_policy(path, folder, setup, device_spec, checkpoints)
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}. Give another place with --out.") from None
+    _say(f"Exported {checkpoints.description}. Weights' SHA-256: {checkpoints.weights_sha256}")
+    return path
+
+
+def _onnx_model(setup: Setup, device: SpecDevice, checkpoints: Checkpoints) -> bytes:
+    from midstride.commands.onnx_export.model import onnx_model  # it needs the extra
+
+    return onnx_model(setup, device, checkpoints.weights or {}, checkpoints.weights_sha256 or "")
+
+
+def _write_policy(path: Path, folder: Path, setup: Setup, device_spec: Parsed, checkpoints: Checkpoints) -> None:
+    """For `load_policy`. Raises OSError."""
+    weights = checkpoints.weights or {}
+    tables = tomllib.loads(setup.experiment.toml())
     tables["world"].get("emulator", {}).pop("record", None)
     version, code = _code_of(folder, checkpoints.world_seconds, setup)
     if version:
@@ -56,12 +82,7 @@ def export(folder: Folder, *, out: Folder | None = None, checkpoint: str | float
         "weights": list(weights),
         "weights_sha256": checkpoints.weights_sha256,
     }
-    try:
-        write_archive(path, details, {"weights": weights, "code": code})
-    except OSError as error:
-        raise BadInput(f"Cannot write {path}: {error.strerror}. Give another place with --out.") from None
-    _say(f"Exported {checkpoints.description}. Weights' SHA-256: {checkpoints.weights_sha256}")
-    return path
+    write_archive(path, details, {"weights": weights, "code": code})
 
 
 def _say(text: str) -> None:

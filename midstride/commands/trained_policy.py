@@ -6,16 +6,16 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from midstride.config.load import Draft, draft
 from midstride.config.usercode.project import references
-from midstride.devices.spaces import Actions, observation_copier
+from midstride.config.worlds.gym import GymSettings
+from midstride.devices.device import SpaceValue
+from midstride.devices.spaces import Actions, action_copier, observation_copier
 from midstride.devices.spec import SpecDevice
 from midstride.running.plan import PlanBuilder
 from midstride.running.prepare import set_up
 from midstride.running.saved_runs.stored_code import CodeVersion
-from midstride.runtime.arrays import Arrays, Weights, finite
+from midstride.runtime.arrays import Arrays, Weights, free_of_nan
 from midstride.runtime.clocks.in_process import start_in_process
 from midstride.runtime.durations import NEVER, Nanos, nanos
 from midstride.runtime.errors import BadInput, check_format
@@ -68,6 +68,8 @@ class TrainedPolicy:
         with set_up(drafted, device) as setup:
             self.period_s = setup.problem.period_s
             self._actions = Actions.of(device, setup.experiment.world.safe_action)
+            for_gymnasium = isinstance(setup.experiment.world, GymSettings)
+            self._as_sampled = action_copier(device.action_space) if for_gymnasium else None
             self._applied = self._safe = setup.safe_action
             plan = PlanBuilder(setup, evaluating=weights).plan(0)
             # This object takes the world node's place: it sends observations, and receives commands.
@@ -81,21 +83,26 @@ class TrainedPolicy:
         self._applied = self._safe
 
     def __call__(self, observation: object) -> Any:
-        """A member of the action space. For an observation that is not finite, it is the safe action."""
+        """A member of the action space. For an observation with NaN, it is the safe action."""
         try:
             value = self._copy(observation)
         except (ValueError, TypeError, LookupError):
             raise BadInput(f"{observation!r:.200} is not an observation of {self.observation_space}.") from None
-        if not finite(value):
+        if not free_of_nan(value):
             self._applied = self._safe
-            return self._actions.for_device(self._safe)
+            return self._action_in_force()
         tick_ns = self._now_ns = max(self._next_tick_ns, self._now_ns)
         self._next_tick_ns = tick_ns + nanos(self.period_s)
         message = Observation(self._episode, tick_ns, tick_ns, 0.0, GOES_ON, 0, False, self._applied, value)
         self._context.at(tick_ns, lambda _: self._context.send(message))
         while (due_ns := self._worker.work()) < self._next_tick_ns:
             self._now_ns = max(due_ns, self._now_ns)
-        return self._actions.for_device(self._applied)
+        return self._action_in_force()
+
+    def _action_in_force(self) -> SpaceValue:
+        """A Gymnasium environment gets the types that its space samples, as it did in the run."""
+        action = self._actions.for_device(self._applied)
+        return self._as_sampled(action) if self._as_sampled else action
 
     def _attach(self, context: Context, _: Handover) -> "_CommandListener":
         self._context = context
@@ -107,10 +114,8 @@ class TrainedPolicy:
         clipped = self._actions.for_device(command.action)
         if clipped is None:  # not a finite action
             self._applied = self._safe
-        elif isinstance(command.action, int):
-            self._applied = command.action
         else:
-            self._applied = np.ravel(clipped).astype(np.float32)
+            self._applied = self._actions.as_applied(command.action, clipped)
 
     def _spend(self, duration_ns: Nanos) -> None:
         self._now_ns += duration_ns

@@ -49,7 +49,7 @@ def test_deep_values_from_anywhere():
             give()
 
 
-@pytest.mark.parametrize("name", ["x.onnx", "x.pt", "summary.json"])
+@pytest.mark.parametrize("name", ["x.h5", "x.pt", "summary.json"])
 def test_an_export_under_another_formats_name(tmp_path, name):
     toys.play(steps=20, out=tmp_path)
     before = (tmp_path / "summary.json").read_bytes()
