@@ -1,6 +1,7 @@
 """Signals, watches and cleans up a run's worker processes on each host, and holds what they share there."""
 
 import os
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -14,10 +15,13 @@ import psutil
 from midstride.deploy.cluster.code_upload import CodeLocation, CodeUpload
 from midstride.deploy.cluster.connect import start_actor
 from midstride.deploy.processes import alive
+from midstride.deploy.worker_output import CapturedOutput
 from midstride.runtime.clocks.cores import Cores, Starvation, claim_cores
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.storage.files import scratch_folder
 
+INTERRUPT = signal.SIGUSR2
+"""Ends a worker's slow call."""
 _SYNC_EVERY_S = 0.25
 _CLOSE_TIMEOUT_S = 1.0
 _LONGEST_FREEZE_S = 86_400  # a timer cannot be set to never
@@ -37,7 +41,7 @@ class HostResources:
 class Request(NamedTuple):
     """A call to a method of another host's `HostProcesses`."""
 
-    method: Literal["adopt", "kill", "freeze", "close"]
+    method: Literal["adopt", "kill", "freeze", "interrupt", "close"]
     arguments: tuple[int, ...] = ()
 
 
@@ -55,6 +59,7 @@ class HostProcesses:
     def __init__(self) -> None:
         self._stack = ExitStack()
         self._watched: dict[int, _Watched] = {}
+        self._outputs: dict[int, CapturedOutput] = {}
 
     def open(self, upload: CodeUpload | None = None) -> HostResources:
         """Claim a control core and a folder for sockets. On another host, also unpack the user's code."""
@@ -67,6 +72,18 @@ class HostProcesses:
         """Watch a worker's process from now on. No other process is ever signalled."""
         with suppress(psutil.NoSuchProcess):
             self._watched[pid] = _Watched(psutil.Process(pid), Starvation())
+        with suppress(OSError):  # it has died already
+            self._outputs[pid] = CapturedOutput(pid)
+
+    def take_output(self) -> str:
+        """What the workers have written to their standard streams since the last call."""
+        text = ""
+        for pid in list(self._outputs):
+            gone = self.gone(pid)
+            text += self._outputs[pid].take()
+            if gone:
+                self._outputs.pop(pid).close()
+        return text
 
     def gone(self, pid: int) -> bool:
         return pid not in self._watched or not alive(self._watched[pid].process)
@@ -85,16 +102,22 @@ class HostProcesses:
         thaw.daemon = True
         thaw.start()
 
-    def sync(self, requests: list[Request]) -> dict[int, Nanos]:
-        """Carry out the driver's requests. Returns `starved_ns` of each process that still lives, by pid."""
+    def interrupt(self, pid: int) -> None:
+        self._signal(pid, lambda process: process.send_signal(INTERRUPT))
+
+    def sync(self, requests: list[Request]) -> tuple[dict[int, Nanos], str]:
+        """Carry out the driver's requests. Returns `starved_ns` of each living process by pid, and their output."""
+        output = self.take_output()
         for request in requests:
             getattr(self, request.method)(*request.arguments)
         self._watched = {pid: watched for pid, watched in self._watched.items() if not self.gone(pid)}
-        return {pid: self.starved_ns(pid) for pid in self._watched}
+        return {pid: self.starved_ns(pid) for pid in self._watched}, output
 
     def close(self) -> None:
         for pid in list(self._watched):
             self.kill(pid)
+        while self._outputs:
+            self._outputs.popitem()[1].close()
         self._stack.close()
 
     def _signal(self, pid: int, send: Callable[[psutil.Process], None]) -> None:
@@ -112,6 +135,7 @@ class RemoteHostProcesses:
         self._requests: deque[Request] = deque()
         self._starved_ns: dict[int, Nanos] = {}
         self._gone: set[int] = set()
+        self._output: deque[str] = deque(maxlen=256)
         self._closing = threading.Event()
         self._given_up = False
         self._thread = threading.Thread(target=self._keep_in_sync, name="host-processes", daemon=True)
@@ -139,6 +163,12 @@ class RemoteHostProcesses:
     def freeze(self, pid: int, duration_ns: Nanos) -> None:
         self._requests.append(Request("freeze", (pid, duration_ns)))
 
+    def interrupt(self, pid: int) -> None:
+        self._requests.append(Request("interrupt", (pid,)))
+
+    def take_output(self) -> str:
+        return "".join(self._output.popleft() for _ in range(len(self._output)))
+
     def close(self) -> None:
         self._requests.append(Request("close"))
         self._closing.set()
@@ -161,11 +191,13 @@ class RemoteHostProcesses:
                 if self._given_up:
                     return
             try:
-                living = ray.get(answer)
+                living, output = ray.get(answer)
             except ray.exceptions.ActorUnavailableError:
                 continue
             except ray.exceptions.RayError:
                 return
+            if output:
+                self._output.append(output)
             adopted = {request.arguments[0] for request in requests if request.method == "adopt"}
             self._gone |= (self._starved_ns.keys() | adopted) - living.keys()
             self._starved_ns = living

@@ -24,7 +24,7 @@ _CLOSE_TIMEOUT_S = 3.0
 
 
 class RayHost:
-    """The supervisor's `Host` on the wall clock. No call waits: each incarnation is launched by a thread of its own."""
+    """The supervisor's `Host` on the wall clock. The supervisor never waits: a thread launches each incarnation."""
 
     def __init__(
         self,
@@ -84,6 +84,25 @@ class RayHost:
         incarnation = self._incarnations[worker]
         if pid := incarnation.pid:
             incarnation.processes.freeze(pid, duration_ns)
+
+    def interrupt(self, worker: str) -> None:
+        incarnation = self._incarnations[worker]
+        if pid := incarnation.pid:
+            incarnation.processes.interrupt(pid)
+
+    def take_output(self) -> str:
+        """What the workers have written to their standard streams since the last call."""
+        return self._launcher.take_output()
+
+    def has_ended(self, worker: str, timeout_s: float) -> bool:
+        """Wait this long for a worker that was told to leave."""
+        incarnation = self._incarnations[worker]
+        return incarnation.cancelled or incarnation.ended.wait(timeout_s)
+
+    def error_of(self, worker: str) -> str | None:
+        """What went wrong, if it ended otherwise than by leaving or by `kill`."""
+        incarnation = self._incarnations[worker]
+        return None if incarnation.cancelled else incarnation.death
 
     def clear_control_core(self) -> None:
         """Move the driver and an embedded Ray off the control core. Until the run begins, they may as well use it."""

@@ -2,19 +2,21 @@
 
 import gc
 import os
+import signal
 import socket
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from midstride.deploy.cluster.placement import Needs
-from midstride.deploy.host_processes import HostResources
+from midstride.deploy.host_processes import INTERRUPT, HostResources
 from midstride.deploy.processes import pidfd_open
+from midstride.deploy.worker_output import capture_output
 from midstride.runtime.clocks.cores import Role, pin, take_io_role, take_role, yield_when_stuck
 from midstride.runtime.clocks.wall import WallLoop
 from midstride.runtime.durations import Nanos
 from midstride.runtime.node import Handover, Plan
+from midstride.runtime.slow_calls import Announcer
 from midstride.runtime.transport.discovery import Attachment, Endpoint
 
 _GC_THRESHOLD = 5000  # more objects than wait in a worker's trace, so that only real garbage sets off a collection
@@ -45,6 +47,7 @@ class WorkerActor:
     def enter_host(self, resources: HostResources) -> ProcessInfo:
         """Make the user's code importable. This comes first, since a plan may refer to the user's modules."""
         self._resources = resources
+        capture_output()  # a spare does this twice, which drops what it printed while warming up
         resources.code_location.enter()
         return ProcessInfo(socket.gethostname(), os.getpid(), os.getppid())
 
@@ -77,7 +80,8 @@ class WorkerActor:
         if attachment:
             attachment = replace(attachment, announce=endpoints.append)
         self._loop = WallLoop(name, plan, roster, self._resources.sockets, attachment)
-        sys.stdout = sys.stderr = self._loop.worker.printed
+        announcer = self._loop.worker.slow_call = Announcer(self._loop.worker.report_now, name)
+        signal.signal(INTERRUPT, announcer.interrupt)
         self._loop.worker.start(handover)
         gc.collect()
         gc.freeze()  # later collections see only what the loop itself has made, and take microseconds

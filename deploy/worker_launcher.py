@@ -48,6 +48,8 @@ class Incarnation:
     """Its entry in the run's summary."""
     death: str | None = None
     cancelled: bool = False
+    ended: threading.Event = field(default_factory=threading.Event)
+    """Set once its loop is over and its nodes have closed, or it has died."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,8 @@ class WorkerLauncher:
             incarnation.death = f"could not run: {error.cause!r}"
         except Exception as error:
             incarnation.death = f"could not run: {error!r}"
+        finally:
+            incarnation.ended.set()
         self._dismiss(incarnation)
 
     def cancel(self, incarnation: Incarnation) -> None:
@@ -134,6 +138,11 @@ class WorkerLauncher:
             spare.enter_host.remote(self._local.resources)
             spare.warm_up.remote(self._plan)
             self._spares.append(spare)
+
+    def take_output(self) -> str:
+        """What workers on any host have written to their standard streams since the last call."""
+        hosts = (self._local.processes, *list(self._remote_processes.values()))
+        return "".join(processes.take_output() for processes in hosts)
 
     def close(self) -> None:
         self._spares.clear()  # Ray ends an actor that nothing refers to, and unlike `ray.kill` that never waits

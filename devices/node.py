@@ -8,8 +8,10 @@ from numbers import Real
 from midstride.devices.control import Control, WorldConfig
 from midstride.devices.device import Device, DeviceFault, Sample
 from midstride.devices.halts import Halts
+from midstride.devices.pacing import Pacing
+from midstride.devices.slow_calls import SlowDeviceCalls
 from midstride.devices.spaces import observation_copier
-from midstride.runtime.arrays import finite
+from midstride.runtime.arrays import finite, free_of_nan
 from midstride.runtime.durations import NEVER, SECOND, Nanos
 from midstride.runtime.experience import PERSON
 from midstride.runtime.messages import (
@@ -27,6 +29,7 @@ from midstride.runtime.messages import (
 from midstride.runtime.node import Context, Handler
 from midstride.runtime.readings import Captured
 from midstride.runtime.rewards import LARGE, HugeRewards, swamps
+from midstride.runtime.slow_calls import CallInterrupted
 
 _HALTED, _RESETTING, _ACTING, _ENDING, _DONE = range(5)
 """The phases. In _ENDING, the world resends an episode's last observation until the actor acknowledges it."""
@@ -61,6 +64,8 @@ class WorldNode:
         self._config = config
         self._control = Control(context, device, config, self._on_expiry_timer)
         self._halts = Halts(context, device, config.rearms_itself)
+        self._calls = SlowDeviceCalls(context, device, config, self._extend_lease)
+        self._pacing = Pacing(self._control, config)
         self._copy = observation_copier(device.observation_space)
         self._is_huge = HugeRewards().is_huge
         self._phase = _HALTED
@@ -81,6 +86,8 @@ class WorldNode:
         self._ends_ns = self._episode_steps = 0
         self._reward = self._earlier_reward = 0.0
         """The episode's return is their sum. The second is what the first held when it restarted."""
+        self._only_reward: float | None = None
+        self._reward_varies = False
         if context.incarnation:
             self._halt("The world's worker was replaced.", is_fault=not config.rearms_itself)
 
@@ -107,7 +114,7 @@ class WorldNode:
             with suppress(Exception):  # it may be this very call that ended the run
                 self._ask_device()
         finally:
-            self._device.close()
+            self._calls.close()
 
     def _ask_device(self) -> None:
         """The device's totals start at 0 each time it is made, so the run's counts get their growth."""
@@ -131,8 +138,11 @@ class WorldNode:
             self._halts.arm(orders.armed)
         if orders.go and self._origin_ns is None:
             self._origin_ns = now - self._world_ns
-            self._control.first_tick_ns = now
+            self._control.first_tick_ns = self._control.next_tick_ns = now
             self._context.at(now, self._tick)
+
+    def _extend_lease(self, duration_ns: Nanos) -> None:
+        self._ordered_ns += duration_ns
 
     def _on_command(self, command: Command) -> None:
         try:
@@ -142,6 +152,10 @@ class WorldNode:
                 self._reset()
         except DeviceFault as fault:
             self._halt(str(fault))
+        except CallInterrupted:  # the order to stop or to pause comes next
+            self._halt("")
+        if self._pacing.earliest_ns is not None and self._last and command.tick_ns == self._last.tick_ns:
+            self._context.at(self._pacing.bring_tick_forward(self._now()), self._tick)
 
     def _on_expiry_timer(self, _: Nanos) -> None:
         try:
@@ -151,9 +165,11 @@ class WorldNode:
             self._halt(str(fault))
 
     def _tick(self, due: Nanos) -> None:
-        if self._phase == _DONE:
+        config, control = self._config, self._control
+        if self._phase == _DONE or due != control.next_tick_ns:  # or the tick was brought forward
             return
-        now, config, control = self._now(), self._config, self._control
+        now = self._now()
+        self._pacing.earliest_ns = None
         period_ns = config.period_ns
         control.next_tick_ns = due + ((now - due + period_ns // 2) // period_ns + 1) * period_ns  # never a burst
         try:
@@ -164,15 +180,17 @@ class WorldNode:
                     control.watch_expiry(now)
                 self._step(now)
             else:
-                self._tick_between_episodes(now)
+                self._tick_between_episodes(due, now)
         except DeviceFault as fault:
             self._halt(str(fault))
+        except CallInterrupted:
+            self._halt("")
         overrun_ns = self._now() - control.next_tick_ns
         if overrun_ns >= 0:  # a slow device must leave the agent some time
             control.next_tick_ns += (overrun_ns // period_ns + 1) * period_ns
         self._context.at(control.next_tick_ns, self._tick)
         skipped = (control.next_tick_ns - due) // period_ns - 1
-        if skipped and self._phase == _ACTING:
+        if skipped and self._phase == _ACTING and due > self._calls.ended_ns and self._pacing.earliest_ns is None:
             self._counts["ticks_skipped"] += skipped
             self._counts["scheduled"] += (skipped + config.stride - 1) // config.stride
         if self._steps >= config.until_steps or now - (self._origin_ns or 0) >= config.until_ns:
@@ -187,7 +205,7 @@ class WorldNode:
             self._halt("The supervisor fell silent.", is_fault=False)
         self._lease_over = True
 
-    def _tick_between_episodes(self, now: Nanos) -> None:
+    def _tick_between_episodes(self, due: Nanos, now: Nanos) -> None:
         if self._phase == _ENDING and self._last:
             self._context.send(self._last)
             return
@@ -196,22 +214,27 @@ class WorldNode:
                 self._halts.tend(now)
                 return
             self._reset()
-        sample = self._device.read(self._now())
+        if due < self._calls.ended_ns:  # after a long reset, new orders are read and the episode begins on a tick
+            return
+        sample = self._calls.read(self._now())
         if sample is None:
             return
         read_ns = self._now()
         value = self._copy(sample.observation)
-        if finite(value):
+        if free_of_nan(value):
             self._begin_episode(now)
             self._publish(now, read_ns, GOES_ON, value, _capture_times(sample))
-        else:
-            self._counts["readings_not_finite"] += 1
+            return
+        self._counts["readings_not_finite"] += 1
+        self._control.write_safe()  # the next read may be a step, which needs an action
+        if sample.terminated or sample.truncated:
+            self._device.episode_ended()
+            self._reset()
 
     def _reset(self) -> None:
         self._phase = _RESETTING
         self._episode += 1
-        self._device.episodes_completed(int(self._episodes))
-        self._device.reset(self._now(), self._context.rng)
+        self._calls.reset(int(self._episodes))
 
     def _begin_episode(self, now: Nanos) -> None:
         self._halts.on_running()
@@ -227,8 +250,11 @@ class WorldNode:
     def _step(self, now: Nanos) -> None:
         """All that follows the read delays the agent, so it is kept short."""
         ending = TRUNCATED if now > self._ends_ns else GOES_ON
-        sample = self._device.read(now)
+        sample = self._calls.read(now)
         read_ns = self._now()
+        pacing = self._pacing
+        if pacing.long_reads or read_ns - now >= pacing.long_read_ns:
+            pacing.after_read(now, read_ns)
         if sample is not None:
             value = self._take_sample(sample)
             if sample.terminated:
@@ -252,7 +278,7 @@ class WorldNode:
             self._end_episode(now)
 
     def _take_sample(self, sample: Sample) -> object:
-        """Add its reward, and give a copy of its observation, or None if either is not finite."""
+        """Add its reward, and give a copy of its observation, or None if that holds NaN or the reward is not finite."""
         value, reward = self._copy(sample.observation), float(sample.reward)
         if sample.applied is not None:
             self._control.note_applied(sample.applied)
@@ -262,15 +288,23 @@ class WorldNode:
                 self._reward = 0.0
                 self._control.gaps += 1
             self._reward += reward
+            if not self._reward_varies and reward != self._only_reward:
+                self._note_new_reward(reward)
             if self._is_huge(reward):
                 self._counts["huge_rewards"] += 1
             else:
                 self._counts["reward"] += reward
-            if finite(value):
+            if finite(value) or free_of_nan(value):  # the first is the quicker
                 return value
         self._counts["readings_not_finite"] += 1
         self._control.gaps += 1
         return None
+
+    def _note_new_reward(self, reward: float) -> None:
+        if self._only_reward is not None:
+            self._reward_varies = True
+            self._counts["reward_varied"] += 1
+        self._only_reward = reward
 
     def _publish(self, now: Nanos, read_ns: Nanos, ending: int, value: object, captured_ns: Captured) -> None:
         control, config = self._control, self._config
@@ -305,6 +339,7 @@ class WorldNode:
             every = self._config.evaluate_every
             self._greedy = every > 0 and self._episodes % every == 0
         self._control.write_safe()
+        self._device.episode_ended()
         if self._episodes >= self._config.until_episodes and not self._greedy:
             self._finish()
 
@@ -341,7 +376,9 @@ class WorldNode:
         """Whether a decision is scheduled whose command is neither here nor late."""
         if self._phase != _ACTING or self._last is None:
             return False
-        return self._last.tick_ns > max(self._control.answered_ns, self._now() - self._config.period_ns)
+        if self._last.tick_ns <= self._control.answered_ns:
+            return False
+        return self._pacing.earliest_ns is not None or self._last.tick_ns > self._now() - self._config.period_ns
 
     def _count_time(self) -> None:
         if self._origin_ns is not None and self._phase != _DONE:

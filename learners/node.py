@@ -8,6 +8,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from midstride.learners.first_updates import FirstUpdates
 from midstride.learners.learner import Learner
 from midstride.runtime.arrays import Array, Arrays, Weights, finite, snapshot
 from midstride.runtime.durations import MILLISECOND, Nanos
@@ -64,6 +65,7 @@ class LearnerNode:
         cost_ns: Nanos,
         saved: Saved | None,
         publish: Callable[[Publication], None] | None = None,
+        first_updates: FirstUpdates | None = None,
     ) -> None:
         """`cost_ns` is the virtual time of an update. `publish` sends weights, by default on the topic "weights"."""
         self.handlers: dict[type, Handler] = {
@@ -74,6 +76,7 @@ class LearnerNode:
         self.callbacks: dict[str, Handler] = {"train": self._train, "publish": self._publish_when_allowed}
         self._context = context
         self._learner = learner
+        self._trainee = first_updates or learner
         self._buffer = learner.replay
         self._cost_ns = cost_ns
         self._send_weights = publish or context.send
@@ -171,14 +174,14 @@ class LearnerNode:
             return
         self._actors_version = step.version
         self._samples += 1
-        self._learner.observe(step)
+        self._trainee.observe(step)
         if not self._training:
             self._training = True
             self._context.idle(self._train)
 
     def _train(self, _: object) -> None:
         context, updates_before = self._context, self._updates()
-        self._training = bool(self._learner.train(context.rng))
+        self._training = bool(self._trainee.train(context.rng))
         self._version += 1
         least_charged = 1 if self._training else 0  # or work that makes no update could stop virtual time
         context.spend(self._cost_ns * max(self._updates() - updates_before, least_charged))

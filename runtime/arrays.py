@@ -25,7 +25,18 @@ def finite(value: Any) -> bool:
         return all(map(finite, value.values()))
     if isinstance(value, (tuple, list)):
         return all(map(finite, value))
-    return isfinite(value)
+    return isinstance(value, str) or isfinite(value)
+
+
+def free_of_nan(value: Any) -> bool:
+    """Whether a reading is usable. Infinity is: a range sensor gives it when there is no echo."""
+    if finite(value):
+        return True
+    if isinstance(value, dict):
+        return all(map(free_of_nan, value.values()))
+    if isinstance(value, (tuple, list)):
+        return all(map(free_of_nan, value))
+    return not np.isnan(value).any()
 
 
 def snapshot(arrays: Arrays) -> Arrays:

@@ -31,4 +31,7 @@ def explain(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(libraries) and Path(frame.filename).is_file()]
     places = [f" ({frame.filename}, line {frame.lineno}, in {frame.name})" for frame in own or frames]
-    return f"{type(error).__name__}: {error}{places[-1] if places else ''}"
+    what = f"{type(error).__name__}: {error}"
+    if isinstance(error, SystemExit):
+        what = f"sys.exit({'' if error.code is None else repr(error.code)}) was called"
+    return f"{what}{places[-1] if places else ''}"

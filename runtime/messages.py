@@ -146,7 +146,16 @@ class Beat(NamedTuple):
     counts: dict[str, float]
     timings_ns: dict[str, list[int]]
     gauges: dict[str, Fields]
-    printed: str
+
+
+class SlowCall(NamedTuple):
+    """A worker is entering a call that may keep it silent for `limit_ns`. With no name, that call has ended."""
+
+    name: str
+    limit_ns: Nanos
+    interruptible: bool = False
+    """Whether its node is ready for CallInterrupted."""
+    worker: str = ""
 
 
 class Episode(NamedTuple):
@@ -173,6 +182,7 @@ class Failure(NamedTuple):
     cause: str
     traceback: str
     restart: bool
+    bad_input: bool = False
 
 
 class Checkpoint(NamedTuple):

@@ -9,6 +9,7 @@ from numpy.random import Generator, default_rng
 
 from midstride.runtime.durations import MILLISECOND, Nanos
 from midstride.runtime.messages import Fields, Message, MessageT
+from midstride.runtime.slow_calls import Announce, unannounced
 from midstride.runtime.storage.checkpoints import Saved
 from midstride.runtime.topics import QUEUE_LENGTH, TOPICS, Envelope, Topic, instance, topic_named
 
@@ -57,6 +58,8 @@ class Context:
     timings_ns: dict[str, list[Nanos]]
     """Append to these by name. The supervisor keeps their distributions."""
     unsaved: UnsavedState = field(default_factory=UnsavedState)
+    slow_call: Announce = unannounced
+    """Make a call that may rightly outlast the worker's patience inside `with slow_call(...)`."""
 
 
 class Node(Protocol):

@@ -9,7 +9,7 @@ from typing import Literal
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos
 from midstride.runtime.errors import RunFailed
 from midstride.runtime.faults import Fault
-from midstride.runtime.messages import Beat, Checkpoint, Episode, Failure, Fields, Notice, Orders
+from midstride.runtime.messages import Beat, Checkpoint, Episode, Failure, Fields, Notice, Orders, SlowCall
 from midstride.runtime.node import DRIVER, Context, Handler, Handover, Plan
 from midstride.runtime.storage.store import Store
 from midstride.runtime.supervision.backlog import Backlog
@@ -45,6 +45,8 @@ class Supervisor:
         self.status: Status = "starting"
         self.cause = ""
         """Why the run failed."""
+        self.refusal = ""
+        """The world's own words, if it failed for a mistake in what the user gave."""
         self.over = False
         self.workers = plan.workers
         self.roster = dict.fromkeys([DRIVER, *plan.workers], 0)
@@ -68,6 +70,7 @@ class Supervisor:
             Episode: lambda episode: store.add_episode(self._metrics.add_episode(episode), episode.greedy),
             Notice: lambda notice: store.notice(notice.text),
             Failure: self._on_failure,
+            SlowCall: lambda call: self._liveness.hear_of_call(call, self._context.now()),
             Checkpoint: self._on_checkpoint,
         }
 
@@ -186,6 +189,8 @@ class Supervisor:
         for worker, life in list(liveness.lives.items()):
             liveness.excuse(life, now - due, now)
             if not life.retired:
+                if life.call:
+                    self._attend_slow_call(worker, now)
                 cause = self._death(worker) or liveness.silence(worker, now, run_ending=self._outcome is not None)
                 if cause:
                     self._replace(worker, cause)
@@ -200,6 +205,13 @@ class Supervisor:
         if now >= self._end_by_ns:
             self._store.notice("A worker did not answer at the end. The last checkpoint stands.")
             self._finish()
+
+    def _attend_slow_call(self, worker: str, now: Nanos) -> None:
+        """An ending run waits for a first update, unless the user stopped it. A halt waits for nothing."""
+        self._allow_time_to_end()
+        halt_wanted = self._outcome is not None or self.pause_pending()
+        if self._stop_requested or (worker == self._world and halt_wanted):
+            self._liveness.hurry(worker, now)
 
     def _count_starvation(self) -> None:
         """The learner has the lowest priority, so other programs can keep it from running. The diagnosis says so."""
@@ -221,11 +233,16 @@ class Supervisor:
         if failure.restart:
             self._replace(failure.worker, f"stopped: {failure.cause}")
         else:
+            if failure.bad_input and failure.worker == self._world and not self.cause:
+                self.refusal = failure.cause
             self._fail(f"The {failure.worker} stopped: {failure.cause}", failure.traceback)
             self._retire(failure.worker)
 
     def _replace(self, worker: str, cause: str) -> None:
-        short_lives = self._liveness.lives[worker].short_lives()
+        life = self._liveness.lives[worker]
+        short_lives = life.short_lives()
+        if worker == self._learner and worker != self._world and life.call:
+            self._metrics.count("first_updates_lost")
         must_halt = worker == self._world and not (self._halted or self._host_lost)  # only its worker can stop a device
         if self._outcome is not None and not must_halt:
             self._retire(worker)

@@ -17,6 +17,7 @@ from midstride.runtime.messages import (
     Observation,
     Orders,
     Publication,
+    SlowCall,
     State,
     TraceBatch,
     WeightsWanted,
@@ -53,7 +54,7 @@ TOPICS = {
         Topic("wanted", NEWEST, 1024, kinds=(WeightsWanted,), recorded="order"),
         Topic("transitions", QUEUE, 64 * MEGABYTE, kinds=(Transition,), recorded="order"),
         Topic("orders", NEWEST, MEGABYTE, supervisory=True, kinds=(Orders,)),
-        Topic("reports", QUEUE, 16 * MEGABYTE, supervisory=True, kinds=(Beat, Episode, Notice, Failure)),
+        Topic("reports", QUEUE, 16 * MEGABYTE, supervisory=True, kinds=(Beat, Episode, Notice, Failure, SlowCall)),
         Topic("checkpoints", QUEUE, FRAME_LIMIT_BYTES, supervisory=True, kinds=(Checkpoint, TraceBatch)),
     )
 }

@@ -1,6 +1,5 @@
 """The one scheduler, which runs a worker's handlers one at a time. It does no I/O: a clock's loop feeds it."""
 
-import io
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
@@ -8,18 +7,19 @@ from heapq import heappop, heappush
 from itertools import count
 
 from midstride.runtime.durations import NEVER, Nanos
-from midstride.runtime.errors import NeedsRestart, explain
+from midstride.runtime.errors import BadInput, NeedsRestart, explain
 from midstride.runtime.faults import FaultInjector
-from midstride.runtime.messages import Beat, Failure, Message, Orders
+from midstride.runtime.messages import Beat, Failure, Message, Orders, SlowCall
 from midstride.runtime.node import DRIVER, Context, Handler, Handover, Node, Plan, Transmit
 from midstride.runtime.recording.trace import OWN_TAG, Scheduling, Tracer, first_tag
 from midstride.runtime.routing import Inbox, Route, Router
+from midstride.runtime.slow_calls import Announce, unannounced
 from midstride.runtime.topics import TOPICS, Envelope, Topic
 from midstride.runtime.transport.codec import Codec, Malformed
 
 _QUEUED_PER_ROUND = 32
-_MOST_PRINTED = 2**16
 _TRANSITIONS = TOPICS["transitions"]
+_REPORTS = TOPICS["reports"]
 
 _Call = tuple[Handler, object, Envelope | int]
 """A handler, its argument, and its source: the message's envelope, or the tag that the call got when asked for."""
@@ -55,8 +55,8 @@ class Worker:
         self.stopped = False
         self.counts: dict[str, float] = defaultdict(int)
         self.timings_ns: dict[str, list[Nanos]] = defaultdict(list)
-        self.printed = io.StringIO()
-        """Stands in for standard output in a worker's own process. It leaves with the beats."""
+        self.slow_call: Announce = unannounced
+        """For its nodes' contexts. A loop that runs in real time sets it before `start`."""
         self.codec = Codec()
         self.inbox = Inbox(name, roster, plan.queue_length, self.counts)
         self.receive = self.inbox.receive
@@ -88,7 +88,7 @@ class Worker:
             self._tracer.on_start(self._nodes, restored=handover.saved is not None)
             if self.name != DRIVER:
                 self._run(self._keep_beating, None)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._fail(error)
 
     def receive_frame(self, frame: bytes, topic: Topic) -> None:
@@ -125,7 +125,7 @@ class Worker:
                     self._run(*self._idle.popleft())
             if cycle_over and self._tracer.works_between_cycles and self._tracer.between_cycles():
                 self._run(_do_nothing, None)  # which sends what the tracer has left in the outbox
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._fail(error)
             return NEVER
         if queued or self._idle:
@@ -136,6 +136,12 @@ class Worker:
         self.stopped = True
         for name in list(self._nodes):  # in the plan's order, which begins with the world
             self._nodes.pop(name).close()
+
+    def report_now(self, call: SlowCall) -> None:
+        """Send it from within a handler, whose own messages wait for its end."""
+        self.sequence += 1
+        envelope = (self.name, self.incarnation, self.sequence, self.now(), _REPORTS, call)
+        self._injector.transmit([DRIVER], _REPORTS, envelope)
 
     def own_context(self) -> Context:
         """For calls and reports that belong to the worker, and to none of its nodes."""
@@ -223,6 +229,7 @@ class Worker:
             beat=lambda: self._own.soon(self._beat),
             counts=self.counts,
             timings_ns=self.timings_ns,
+            slow_call=self.slow_call,
         )
 
     def _obey(self, orders: Orders) -> None:
@@ -242,18 +249,17 @@ class Worker:
 
     def _beat(self, _: object) -> None:
         gauges = {name: node.gauges() for name, node in self._nodes.items()}
-        printed = self.printed.getvalue()[-_MOST_PRINTED:]
-        self.printed.seek(0)
-        self.printed.truncate()
-        self._own.send(Beat(self.name, dict(self.counts), dict(self.timings_ns), gauges, printed))
+        self._own.send(Beat(self.name, dict(self.counts), dict(self.timings_ns), gauges))
         self.counts.clear()
         self.timings_ns.clear()
 
-    def _fail(self, error: Exception) -> None:
+    def _fail(self, error: Exception | SystemExit) -> None:
         if self.name == DRIVER:
             raise error
         details = "".join(traceback.format_exception(error))
-        failure = Failure(self.name, explain(error), details, isinstance(error, NeedsRestart))
+        failure = Failure(
+            self.name, explain(error), details, isinstance(error, NeedsRestart), isinstance(error, BadInput)
+        )
         self._outbox.clear()
         self._local.clear()
         try:

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Space
+from gymnasium.spaces import Box, Dict, Space, Tuple
 
 from midstride.actors.perception.history import PerceptionConfig, example_observation
+from midstride.actors.perception.no_echo import NoEcho, Range
 from midstride.runtime.arrays import Action, Array, Arrays, finite
 from midstride.runtime.durations import SECOND, Nanos
 from midstride.runtime.errors import BadInput
@@ -24,6 +26,21 @@ def _spec_of(arrays: Arrays) -> StateSpec:
 
 def _as_array(action: Action) -> Array:
     return np.asarray(action, np.int64 if isinstance(action, int) else np.float32)
+
+
+def _declared_range(space: Space[Any] | None, name: str) -> Range:
+    """Of the array with this name in a reading of the space."""
+    low, high = (named_arrays(_bounds(space, side)).get(name) for side in ("low", "high"))
+    return low, high
+
+
+def _bounds(space: Space[Any] | None, side: str) -> object:
+    """Nested as a reading is."""
+    if isinstance(space, Dict):
+        return {key: _bounds(part, side) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        return [_bounds(part, side) for part in space]
+    return getattr(space, side) if isinstance(space, Box) else np.nan
 
 
 class DictPerception:
@@ -48,6 +65,12 @@ class DictPerception:
         for name, array in example.items():
             if array.dtype.kind not in "biuf":
                 raise BadInput(f"perception.function gave {name!r} as {array.dtype}. Give numeric arrays.")
+        declaring = None if config.function else observations
+        self._no_echo = {
+            name: NoEcho(array.size, partial(_declared_range, declaring, name))
+            for name, array in example.items()
+            if array.dtype.kind == "f"
+        }
         state = self._state(example, safe, dict.fromkeys(example, 0.0))
         self.state_spec = _spec_of(state)
         self.size = sum(array.size for array in state.values())
@@ -64,24 +87,30 @@ class DictPerception:
         self, observation: object, applied: Action, age_s: float, tick_ns: Nanos = 0, captured_ns: Captured = None
     ) -> Arrays | None:
         arrays = self._arrays(observation)
-        if self._config.function:
-            if _spec_of(arrays) != self._reading_spec:
-                raise BadInput(
-                    f"perception.function gave {_spec_of(arrays)} after {self._reading_spec}. "
-                    "It must keep its names, shapes and dtypes."
-                )
-            if not finite(arrays):
-                return None
+        if self._config.function and _spec_of(arrays) != self._reading_spec:
+            raise BadInput(
+                f"perception.function gave {_spec_of(arrays)} after {self._reading_spec}. "
+                "It must keep its names, shapes and dtypes."
+            )
+        for name, no_echo in self._no_echo.items():
+            if no_echo.seen or not finite(arrays[name]):
+                filled = no_echo.fill(arrays[name])
+                if filled is None:
+                    return None
+                arrays[name] = filled
         read_ns = tick_ns - round(age_s * SECOND)
         ages_s = {name: max(tick_ns - capture_time_ns(name, captured_ns, read_ns), 0) / SECOND for name in arrays}
         return self._state(arrays, applied, ages_s)
 
     def save(self) -> Fields:
-        return {"readings": list(self._readings), "actions": list(self._actions)}
+        no_echo = {name: part.save() for name, part in self._no_echo.items()}
+        return {"readings": list(self._readings), "actions": list(self._actions), "no_echo": no_echo}
 
     def restore(self, saved: Fields) -> None:
         self._readings = deque(saved["readings"], self._config.history)
         self._actions = deque(saved["actions"], self._config.actions)
+        for name, part in self._no_echo.items():
+            part.restore(saved.get("no_echo", {}).get(name))
 
     def _arrays(self, observation: object) -> Arrays:
         if self._config.function is None:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Box, Discrete, Space
 
 from midstride.actors.perception.discrete import TableIndex, discrete_parts, discrete_ranges, is_outside
+from midstride.actors.perception.no_echo import NoEcho, Range
 from midstride.runtime.arrays import Action, Array, finite
 from midstride.runtime.durations import Nanos
 from midstride.runtime.errors import BadInput
@@ -84,6 +85,7 @@ class Perception:
             if self._actions_held and isinstance(actions, Discrete):
                 self._one_hot = np.eye(actions.n, dtype=np.float32)
         self._lay_out_vector()
+        self._no_echo = NoEcho(self._observation_size, self._declared_range)
         self.features: int | None = None
         """The number of binary features, if a state is the indices of the active ones."""
         self._encode: Callable[[Array], Array] | None = None
@@ -121,9 +123,12 @@ class Perception:
             raise BadInput(
                 f"perception.function gave {len(seen)} values after {self._observation_size}. It must keep one length."
             )
-        if not self._is_table and not finite(seen):
-            self.wild = False
-            return None
+        if not self._is_table and (self._no_echo.seen or not finite(seen)):
+            filled = self._no_echo.fill(seen)
+            if filled is None:
+                self.wild = False
+                return None
+            seen = filled
         vector = seen if self._observation_only else self._shift_in(seen, applied, age_s)
         if self._encode is None:
             return seen if self._observation_only else vector.copy()
@@ -133,11 +138,20 @@ class Perception:
         return active
 
     def save(self) -> Fields:
-        return {"vector": self._vector, "fresh": self._fresh}
+        return {"vector": self._vector, "fresh": self._fresh, "no_echo": self._no_echo.save()}
 
     def restore(self, saved: Fields) -> None:
         self._vector[:] = saved["vector"]
         self._fresh = saved["fresh"]
+        self._no_echo.restore(saved.get("no_echo"))
+
+    def _declared_range(self) -> Range:
+        """Of the observed values: the settings', or else the space's."""
+        config = self._config
+        box = None if config.function else _flat_box(self._observations)
+        low = config.low if config.low is not None or box is None else box.low
+        high = config.high if config.high is not None or box is None else box.high
+        return low, high
 
     def _lay_out_vector(self) -> None:
         config = self._config

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from midstride.runtime.durations import SECOND
 from midstride.runtime.storage.metrics import EpisodeRow
 from midstride.runtime.storage.summary import Summary
 
@@ -12,6 +13,8 @@ _NOT_FINITE = {
     "activations_not_finite": "the pipeline's layers give NaN or infinity",
     "commands_refused": "the policy's actions are NaN or infinite",
 }
+_CONSTANT_FOR_S = 3.0
+_CONSTANT_FOR_STEPS = 10
 _STARVED = "the learner is starved of CPU time. Close busy programs, or give the run more cores"
 
 
@@ -31,9 +34,9 @@ def diagnose(now: Summary, before: Summary, episodes: Sequence[EpisodeRow], peri
     """Why nothing is being learned, from a summary and one a few seconds older. None if all is well or unclear."""
     if now["halted"]:
         return f"the device is halted. {now['halted'].rstrip('.')}"
-    if now["world_seconds"] - before["world_seconds"] < max(1.0, 3 * period_s):
-        return None
     recent = counts_gained(before, now)
+    if now["world_seconds"] - before["world_seconds"] - recent["slow_calls_ns"] / SECOND < max(1.0, 3 * period_s):
+        return None
     if now["samples"] == before["samples"]:
         if recent["steps"] or not recent["scheduled"] or any(recent[count] for count in _NOT_FINITE):
             return why_no_experience(recent)
@@ -44,6 +47,24 @@ def diagnose(now: Summary, before: Summary, episodes: Sequence[EpisodeRow], peri
     if len(episodes) >= 10 and _all_alike(episodes):
         return f"all {len(episodes)} episodes were alike in length and return, so no action looks better than another"
     return None
+
+
+def remark_on_constant_reward(summary: Summary, episodes: Sequence[EpisodeRow]) -> str | None:
+    """If nothing so far has told one action from another. A sparse task begins like that, so it is no diagnosis."""
+    counts, steps = summary["counts"], summary["steps"]
+    if counts.get("reward_varied") or summary["world_seconds"] < _CONSTANT_FOR_S or steps < _CONSTANT_FOR_STEPS:
+        return None
+    if counts.get("readings_not_finite", 0) >= steps or _lengths_may_vary(episodes):
+        return None
+    return (
+        f"The reward has never changed in {steps:,} steps. That is normal while a sparse reward is yet to be found. "
+        "Otherwise, check how it is computed."
+    )
+
+
+def _lengths_may_vary(episodes: Sequence[EpisodeRow]) -> bool:
+    """With a constant reward, as in CartPole, episodes' lengths can carry the signal. One episode does not tell."""
+    return len(episodes) == 1 or (len(episodes) > 1 and not _all_alike(episodes))
 
 
 def counts_gained(before: Summary, now: Summary) -> Counter[str]:

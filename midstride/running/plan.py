@@ -10,10 +10,12 @@ from midstride.actors.perception.node import PerceptionNode
 from midstride.actors.pipeline.layout import Pipeline
 from midstride.actors.planning.deadline import bounded
 from midstride.actors.policy import Policy
+from midstride.config.agents.custom import CustomAgentSettings
 from midstride.deploy.worker_actor import WorkerConfig
 from midstride.devices.control import WorldConfig
 from midstride.devices.device import Device
 from midstride.devices.node import WorldNode
+from midstride.learners.first_updates import FirstUpdates
 from midstride.learners.node import LearnerNode
 from midstride.running.dry_run import dry_run, dry_run_perception
 from midstride.running.setup import Setup
@@ -23,6 +25,7 @@ from midstride.runtime.arrays import Weights
 from midstride.runtime.durations import MILLISECOND, SECOND, Nanos, nanos
 from midstride.runtime.messages import Publication
 from midstride.runtime.node import Context, Handover, Node, NodeSpec, Plan
+from midstride.runtime.slow_calls import CLOSE_NS, SLOW_CALL_NS, limit_ns
 from midstride.runtime.topics import QUEUE_LENGTH, instance
 
 _BEAT_NS = 250 * MILLISECOND
@@ -128,6 +131,8 @@ class PlanBuilder:
             rearms_itself=world.rearm == "auto" or not device.hardware,
             evaluate_every=run.evaluate_every or 0,
             lease_ns=_LEASE_BEATS * beat_ns,
+            slow_call_ns=limit_ns(SLOW_CALL_NS, run.patience),
+            close_ns=limit_ns(CLOSE_NS, run.patience),
             until_ns=nanos(run.duration or math.inf),
             until_steps=run.steps or math.inf,
             until_episodes=run.episodes or math.inf,
@@ -165,7 +170,11 @@ class PlanBuilder:
         learner = setup.learner()
         cost_ns = max(nanos(setup.experiment.virtual.learn or learner.train_s), 1)
         publish = partial(_publish_shares, context, setup.pipeline) if setup.pipeline else None
-        return LearnerNode(context, learner, nanos(setup.problem.period_s), cost_ns, handover.saved, publish)
+        run, first_updates = setup.experiment.run, None
+        if run.clock == "wall" and isinstance(setup.experiment.agent, CustomAgentSettings):  # ours are compiled by now
+            first_updates = FirstUpdates(context, learner, limit_ns(SLOW_CALL_NS, run.patience))
+        period_ns = nanos(setup.problem.period_s)
+        return LearnerNode(context, learner, period_ns, cost_ns, handover.saved, publish, first_updates)
 
     def _policies(self) -> tuple[Policy, Policy]:
         """For ordinary episodes, and for greedy ones."""

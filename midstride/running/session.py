@@ -10,7 +10,7 @@ import numpy as np
 
 from midstride.config.experiment import TAIL_SHARES
 from midstride.config.usercode.upload import upload_for
-from midstride.deploy.ray_host import ray_host
+from midstride.deploy.ray_host import RayHost, ray_host
 from midstride.devices.node import DEVICE_COUNT
 from midstride.running.ending.device_janitor import claiming, device_janitor
 from midstride.running.ending.signals import (
@@ -24,8 +24,9 @@ from midstride.running.summary import summarise
 from midstride.runtime.clocks.virtual import VirtualHost
 from midstride.runtime.clocks.wall import WallLoop
 from midstride.runtime.durations import NEVER, SECOND, nanos
-from midstride.runtime.errors import explain
+from midstride.runtime.errors import BadInput, explain
 from midstride.runtime.node import DRIVER, Context, Handover, NodeSpec, Plan
+from midstride.runtime.slow_calls import CLOSE_NS, limit_ns
 from midstride.runtime.storage.run_folder import ARM_REQUEST, read_summary
 from midstride.runtime.storage.store import Store
 from midstride.runtime.storage.summary import Summary
@@ -41,6 +42,7 @@ _EARLY_WRITE_S = 3.0
 _LAST_WRITE_S = 30.0
 """How long to wait for the disk at the very end."""
 _EVENTS_PER_SLICE = 200
+_QUICK_CLOSE_S = 1.0
 
 
 class Session:
@@ -104,6 +106,8 @@ class Session:
             finally:
                 saved = self._write_last()
         self.over = True
+        if self._supervisor.refusal and self.store.metrics.counts["steps"] == self._first_summary["steps"]:
+            raise BadInput(self._supervisor.refusal)  # some mistakes show only at the first reset or step
         return saved
 
     def _find_failure(self, outcome: Status) -> str | None:
@@ -189,18 +193,45 @@ class Session:
             threading.Thread(target=self._keep_writing, name="store", daemon=True).start()
             try:
                 while supervisor.status == "starting" and supervising.is_alive():
-                    self._watch(self)
+                    self._look(host)
                     supervising.join(0.02)
                 host.clear_control_core()
                 if supervising.is_alive():
                     host.keep_spare()
                 while supervising.is_alive():
-                    self._watch(self)
+                    self._look(host)
                     supervising.join(_LOOK_EVERY_S)
             finally:
                 self.stop()
                 supervising.join()
                 self._write_last(_EARLY_WRITE_S, last=False)  # Ray can end this process while it shuts down
+                self._await_closing(host)
+
+    def _look(self, host: RayHost) -> None:
+        self._collect_output(host)
+        self._watch(self)
+
+    def _collect_output(self, host: RayHost) -> None:
+        if output := host.take_output():
+            self.store.metrics.printed.append(output)
+
+    def _await_closing(self, host: RayHost) -> None:
+        """A device's `close` may take seconds, to park an arm. All else is saved by now."""
+        world = self._plan.nodes["world"].worker
+        if self.store.metrics.gauges.get("world", {}).get("done") and not host.has_ended(world, _QUICK_CLOSE_S):
+            self.store.notice("Waiting for the device to close.")
+            limit_s = limit_ns(CLOSE_NS, self._experiment.run.patience) / SECOND
+            deadline_s = time.monotonic() + limit_s
+            while not host.has_ended(world, _LOOK_EVERY_S):
+                self._look(host)
+                if time.monotonic() > deadline_s:
+                    self.store.notice(
+                        f"The device did not close in {limit_s:g}s. If it needs longer, raise run.patience."
+                    )
+                    break
+        if self._supervisor.status != "failed" and (error := host.error_of(world)):
+            self.store.notice(f"While closing the device, the {world} {error}")
+        self._collect_output(host)
 
     @contextmanager
     def _guarding_hardware(self) -> Iterator[None]:

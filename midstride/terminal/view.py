@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from midstride.config.experiment import Experiment
-from midstride.reports.diagnosis import advise_on_lateness, diagnose
+from midstride.reports.diagnosis import advise_on_lateness, diagnose, remark_on_constant_reward
 from midstride.runtime.durations import format_seconds
 from midstride.runtime.storage.store import Store
 from midstride.runtime.storage.summary import Summary
@@ -57,6 +57,7 @@ class View:
         self._looked_s = 0.0
         self._printed_s = 0.0
         self._announced = False
+        self._remarked = False
         self._notices_printed = notices_shown
         self._reason_printed = ""
         self._prompt: ArmingPrompt | None = None
@@ -90,6 +91,10 @@ class View:
         self._offer_arming(run, summary)
         if started:
             self._remember(summary)
+
+        if self._learning and not self._remarked and (remark := remark_on_constant_reward(summary, run.store.episodes)):
+            self._remarked = True
+            self._say(remark)
 
         reason = None
         if self._recent and self._learning and not run.over:

@@ -120,6 +120,9 @@ class VirtualHost:
         if process := self._processes.get(worker):
             process.now_ns = max(process.now_ns, self.now_ns + duration_ns)
 
+    def interrupt(self, worker: str) -> None:
+        """No call is announced as slow on this clock."""
+
     def close(self) -> None:
         for process in self._processes.values():
             if process.died_ns == NEVER or process.worker.stopped:

@@ -130,8 +130,6 @@ class Metrics:
                     steps + int(counts.get("steps", 0)),
                     reward + counts.get("reward", 0.0),
                 )
-            if beat.printed:
-                self.printed.append(beat.printed)
             for name, durations_ns in beat.timings_ns.items():
                 self.timings[name].add(durations_ns)
 

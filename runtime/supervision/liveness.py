@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from midstride.runtime.durations import SECOND, Nanos
-from midstride.runtime.messages import Fields
+from midstride.runtime.messages import Fields, SlowCall
 from midstride.runtime.node import Handover, Plan
 
 START_PATIENCE_NS = 120 * SECOND
 SHORT_LIFE_NS = 10 * SECOND
 CHECKS_PER_BEAT = 5
+_HURRY_AFTER_NS = SECOND // 2
+_HURRIED_NS = 2 * SECOND
 
 
 class Host(Protocol):
@@ -36,6 +38,10 @@ class Host(Protocol):
 
     def freeze(self, worker: str, duration_ns: Nanos) -> None: ...
 
+    def interrupt(self, worker: str) -> None:
+        """Raise CallInterrupted in its slow call, if it is still in one that allows that."""
+        ...
+
 
 @dataclass
 class Life:
@@ -52,6 +58,10 @@ class Life:
     excused: bool = False
     """Whether this silence has already been put down to a long stall of the supervisor."""
     waited_for_host: bool = False
+    call: SlowCall | None = None
+    """The slow call that it is in."""
+    hurried: bool = False
+    """Whether that call has been told to end."""
     retired: bool = False
     """It has ended, and will not be replaced."""
 
@@ -81,10 +91,27 @@ class Liveness:
         life.heard_ns = now
         life.starved_ns = None
         life.excused = False
+        life.call = None
         first = life.first_heard_ns is None
         if first:
             life.first_heard_ns = now
         return first
+
+    def hear_of_call(self, call: SlowCall, now: Nanos) -> None:
+        life = self.lives[call.worker]
+        life.heard_ns = now
+        life.starved_ns = None
+        life.call = call if call.name else None
+        life.hurried = False
+
+    def hurry(self, worker: str, now: Nanos) -> None:
+        """Its slow call is no longer worth waiting for. A brief one may finish, and so may a device's `close`."""
+        life = self.lives[worker]
+        if life.call and life.call.name != "close" and not life.hurried and now - life.heard_ns > _HURRY_AFTER_NS:
+            life.hurried = True
+            life.heard_ns = now
+            life.call = life.call._replace(limit_ns=min(life.call.limit_ns, _HURRIED_NS))
+            self._host.interrupt(worker)
 
     def excuse(self, life: Life, late_ns: Nanos, now: Nanos) -> None:
         """While the supervisor's own loop stood still, beats went unread.
@@ -106,7 +133,12 @@ class Liveness:
         if worker == self._world and now < self._suspect_until_ns:
             # A stuck worker on the control core can silence the world too. Replacing that one may be enough.
             patience_ns += 3 * self._beat_ns
-        return f"made no progress for {patience_ns / SECOND:g}s" if now - life.heard_ns > patience_ns else None
+        if life.call:
+            patience_ns = max(patience_ns, life.call.limit_ns)
+        if now - life.heard_ns <= patience_ns:
+            return None
+        where = f" in its {life.call.name}" if life.call else ""
+        return f"made no progress for {patience_ns / SECOND:g}s{where}"
 
     def newly_starved_ns(self, worker: str) -> Nanos:
         """How long it has waited for a core since the last call."""
@@ -135,5 +167,5 @@ class Liveness:
             return
         if life.starved_ns - before > self.check_every_ns * 3 // 4:
             life.heard_ns = min(life.heard_ns + life.starved_ns - before, now)
-        elif worker != self._world and worker not in self._learners:
+        elif worker != self._world and worker not in self._learners and not life.call:
             self._suspect_until_ns = now + 2 * self._beat_ns

@@ -46,3 +46,14 @@ def test_a_healthy_run_gets_no_diagnosis():
 def test_a_late_run_without_priority_is_told_how_to_get_it(granted, on_time, advised):
     summary = {"on_time": on_time, "workers": {"world": {"granted": f"core 1, {granted}"}}}
     assert ("rtprio" in (advise_on_lateness(summary) or "")) == advised
+
+
+class Flat(toys.Counter):
+    def read(self, now):
+        return super().read(now)._replace(reward=-1.0)
+
+
+@pytest.mark.parametrize(("kind", "remarks"), [(f"{__file__}:Flat", 1), ("support.toys:Counter", 0)])
+def test_a_reward_that_never_changes_is_remarked_on_once(capsys, kind, remarks):
+    toys.play({"world.kind": kind, "world.options.length": 10**6}, duration=4, quiet=False)
+    assert capsys.readouterr().out.count("The reward has never changed") == remarks

@@ -21,10 +21,8 @@ from select import select
 import psutil
 
 from midstride.config.settings import WorldSettings
-from midstride.config.usercode import load
 from midstride.config.usercode.imports import pin
 from midstride.config.usercode.project import find_project
-from midstride.config.worlds.custom import CustomWorldSettings
 from midstride.deploy.cleanup import janitor_process
 from midstride.deploy.processes import alive, module_command
 from midstride.runtime.errors import BadInput, explain
@@ -145,8 +143,7 @@ def _watch(folder: Path, starter_pid: int) -> None:
     module, name, table = unpack((folder / "world").read_bytes())
     world: WorldSettings = getattr(import_module(module), name).model_validate(table)
     pin(find_project({"world": table}, Path.cwd()))  # the user may be editing the files by the time of a kill
-    if isinstance(world, CustomWorldSettings):
-        load(world.kind)
+    world.load_code()
     claim = Claim(folder / "claim")
     killed = not _await_waking(starter_pid)
     signal.alarm(_TIMEOUT_S)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from midstride.config.agents.custom import CustomAgentSettings
 from midstride.reports.diagnosis import counts_gained, why_no_experience, why_no_updates
 from midstride.running.setup import Setup
 from midstride.runtime.storage.summary import Summary
@@ -26,12 +27,19 @@ def failure(setup: Setup, before: Summary, now: Summary, fault: str, stopped: bo
     updates_per_step = agent_keys.get("updates_per_step")
     if not learning or updates_per_step == 0:
         return None
+    if gained["first_updates_lost"] and not gained["first_updates"]:
+        return "The run made no update: the learner never finished its first."
+    if gained[f"restarts.{setup.experiment.run.worker_of('learner')}"] > 1 and not now["updates"]:
+        return "The run made no update: the learner was replaced again and again before its first."
     if now["samples"] == before["samples"]:
         due = gained["steps"] - setup.latency_s / setup.problem.period_s
         return f"The run learned nothing: {why_no_experience(gained)}." if due >= _FEWEST_DUE else None
     if now["updates"]:
         return None
-    return _failure_to_update(now, gained, agent_keys.get("warmup") or 0, updates_per_step)
+    cause = _failure_to_update(now, gained, agent_keys.get("warmup") or 0, updates_per_step)
+    if cause and isinstance(setup.experiment.agent, CustomAgentSettings):
+        cause += " If it updates rarely, have it set `waiting` until then."
+    return cause
 
 
 def _failure_to_update(now: Summary, gained: Counter[str], warmup: int, updates_per_step: float | None) -> str | None:
@@ -50,7 +58,7 @@ def _failure_to_update(now: Summary, gained: Counter[str], warmup: int, updates_
 
 def _why_no_step(gained: Counter[str]) -> str:
     if gained["readings_not_finite"]:
-        return "the device's readings are NaN or infinite"
+        return "the device's readings are NaN"
     if gained["halts"]:
         return "the device was halted"
     return "the device gave no readings, or was still resetting. Check the device, or run for longer"

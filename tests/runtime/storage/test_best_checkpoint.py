@@ -52,7 +52,7 @@ class Run:
 
     def pass_time(self, seconds=10, steps=STEPS, reward=0.0):
         counts = {"world_ns": seconds * 10**9, "steps": steps, "reward": reward}
-        self.store.metrics.add(Beat("world", counts, {}, {}, ""))
+        self.store.metrics.add(Beat("world", counts, {}, {}))
 
     def end_episode(self, reward, evaluation=False):
         self.pass_time()
