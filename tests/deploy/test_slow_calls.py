@@ -14,7 +14,7 @@ from support.processes import MIDSTRIDE, WITH_TOYS, wait_for
 def tables(compile_s=0.0, **options):
     return {
         "world": {"kind": "support.slow:Arm", "options": options},
-        "agent": {"kind": "support.slow:compiling", "compile_s": compile_s},
+        "agent": {"kind": "support.slow:compiling", "options": {"compile_s": compile_s}},
     }
 
 

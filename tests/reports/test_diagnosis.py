@@ -7,7 +7,7 @@ import pytest
 import midstride
 from midstride.reports.diagnosis import advise_on_lateness, diagnose
 
-from support.toys import play
+from support.toys import Counter, play
 
 
 def summaries(changes, target=None):
@@ -48,12 +48,12 @@ def test_a_late_run_without_priority_is_told_how_to_get_it(granted, on_time, adv
     assert ("rtprio" in (advise_on_lateness(summary) or "")) == advised
 
 
-class Flat(toys.Counter):
+class Flat(Counter):
     def read(self, now):
         return super().read(now)._replace(reward=-1.0)
 
 
 @pytest.mark.parametrize(("kind", "remarks"), [(f"{__file__}:Flat", 1), ("support.toys:Counter", 0)])
 def test_a_reward_that_never_changes_is_remarked_on_once(capsys, kind, remarks):
-    toys.play({"world.kind": kind, "world.options.length": 10**6}, duration=4, quiet=False)
+    play({"world.kind": kind, "world.options.length": 10**6}, duration=4, quiet=False)
     assert capsys.readouterr().out.count("The reward has never changed") == remarks
