@@ -176,10 +176,13 @@ def _find(target: Target) -> tuple[str, Mapping[str, object], Path | None]:
 def _no_target(name: str, path: Path) -> str:
     if os.path.isfile(path / "experiment.toml") and os.path.isfile(path / "summary.json"):  # noqa: PTH113
         return f"{name} is a run's folder. Continue it with `midstride resume`, or name its experiment.toml."
-    if package_of(name) and not os.path.exists(name.partition("/")[0]):  # noqa: PTH110
-        return f"{name!r:.200} is no experiment file, and Gymnasium has no such id. {how_to_name(name)}"
     near = path if os.path.isdir(path) else path.parent  # noqa: PTH112
     files = sorted(str(near / file) for file in glob("*.toml", root_dir=near))  # noqa: PTH207
+    package = package_of(name)
+    if package and not os.path.exists(name.partition("/")[0]):  # noqa: PTH110
+        of_package = [gym_id for gym_id in registered_ids() if package_of(gym_id) == package]
+        meant = guess(name, [*of_package, *examples(), *files]) or how_to_name(name)
+        return f"{name!r:.200} is no experiment file, and Gymnasium has no such id. {meant}"
     meant = guess(name, [*registered_ids(), *examples(), *files])
     meant = meant or f"The bundled examples are {', '.join(examples())}."
     ids = "your own is `file.py:Id`, and a package's is `package:Id`"

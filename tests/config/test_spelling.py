@@ -171,9 +171,9 @@ def test_changes_from_python_may_be_whole_tables():
     assert (tables["agent"]["kind"], tables["agent"]["epsilon"], tables["run"]) == ("sarsa", 0.2, {"steps": 5})
 
 
-def test_an_environment_that_is_already_made_is_refused():
-    with pytest.raises(BadInput, match="Give a Gymnasium id"):
-        midstride.run(gymnasium.make("Pendulum-v1"))
+def test_an_object_that_is_no_environment_is_refused():
+    with pytest.raises(BadInput, match=r"is no gymnasium\.Env"):
+        draft(gymnasium.spaces.Discrete(2))
 
 
 def test_code_named_by_set_is_found_beside_the_file_or_else_here(tmp_path, monkeypatch):
