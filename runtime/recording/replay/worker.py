@@ -83,7 +83,8 @@ class ReplayedWorker:
         self._findings = findings
         self._nodes: dict[str, ReplayedNode] = {}
         self._playing: Iterator[bool] | None = None
-        self._next_batch = self._last_ns = 0
+        self._next_batch = 0
+        self._last_ns: Nanos | None = None
         # What the batch being played says was sent:
         self._numbers: dict[str, deque[int]] = {}
         self._commands: dict[int, Message] = {}
@@ -224,7 +225,8 @@ class ReplayedWorker:
         if node.copies_results:
             self._findings.unbroken = False
         else:
-            self._findings.verify(recorded, replayed, self._last_ns or world_ns, world_ns)
+            from_ns = world_ns if self._last_ns is None else self._last_ns
+            self._findings.verify(recorded, replayed, from_ns, world_ns)
 
     def _verify_weights(self, checkpoint: Checkpoint) -> None:
         recorded = self._hashes.popleft() if self._hashes else None
