@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from math import isfinite
-from numbers import Real
 
 from midstride.devices.control import Control, WorldConfig
 from midstride.devices.device import Device, DeviceFault, Sample
@@ -11,6 +9,7 @@ from midstride.devices.halts import Halts
 from midstride.devices.pacing import Pacing
 from midstride.devices.slow_calls import SlowDeviceCalls
 from midstride.devices.spaces import observation_copier
+from midstride.devices.totals import DeviceCounts, Rewards
 from midstride.runtime.arrays import finite, free_of_nan
 from midstride.runtime.durations import NEVER, SECOND, Nanos
 from midstride.runtime.experience import PERSON
@@ -28,7 +27,6 @@ from midstride.runtime.messages import (
 )
 from midstride.runtime.node import Context, Handler
 from midstride.runtime.readings import Captured
-from midstride.runtime.rewards import LARGE, HugeRewards, swamps
 from midstride.runtime.slow_calls import CallInterrupted
 
 _HALTED, _RESETTING, _ACTING, _ENDING, _DONE = range(5)
@@ -36,8 +34,6 @@ _HALTED, _RESETTING, _ACTING, _ENDING, _DONE = range(5)
 _RETRY_NS = SECOND
 TENDING_NS = 10 * SECOND
 """The longest that an ending run waits for a device that `needs_tending`."""
-DEVICE_COUNT = "device."
-"""Begins the name of each of the device's own totals among the run's counts."""
 _LONGEST_EVALUATION = 10_000  # periods: a greedy policy can walk in a circle for ever
 
 
@@ -67,7 +63,7 @@ class WorldNode:
         self._calls = SlowDeviceCalls(context, device, config, self._extend_lease)
         self._pacing = Pacing(self._control, config)
         self._copy = observation_copier(device.observation_space)
-        self._is_huge = HugeRewards().is_huge
+        self._rewards = Rewards(context.counts, self._control)
         self._phase = _HALTED
         self._steps = so_far.get("steps", 0)
         self._episodes = so_far.get("episodes", 0)
@@ -79,15 +75,11 @@ class WorldNode:
         self._lease_over = self._closed = False
         self._tend_until_ns: Nanos | None = None
         self._power: str | None = None
-        self._device_counts: dict[str, float] = {}
+        self._device_counts = DeviceCounts(context.counts)
         self._episode = context.incarnation << INCARNATION_BITS
         self._greedy = False
         self._last: Observation | None = None
         self._ends_ns = self._episode_steps = 0
-        self._reward = self._earlier_reward = 0.0
-        """The episode's return is their sum. The second is what the first held when it restarted."""
-        self._only_reward: float | None = None
-        self._reward_varies = False
         if context.incarnation:
             self._halt("The world's worker was replaced.", is_fault=not config.rearms_itself)
 
@@ -103,7 +95,7 @@ class WorldNode:
             "halted": self._halts.reason if self._phase == _HALTED else "",
             "pause": self._pause,
             "power": self._power,
-            "device": self._device_counts,
+            "device": self._device_counts.latest,
         }
 
     def close(self) -> None:
@@ -117,13 +109,8 @@ class WorldNode:
             self._calls.close()
 
     def _ask_device(self) -> None:
-        """The device's totals start at 0 each time it is made, so the run's counts get their growth."""
         self._power = self._device.power()
-        totals = dict(self._device.counts())
-        for name, total in totals.items():
-            if isinstance(total, Real):
-                self._counts[f"{DEVICE_COUNT}{name}"] += total - self._device_counts.get(name, 0)
-        self._device_counts = self._device_counts | totals
+        self._device_counts.update(self._device.counts())
 
     def _on_orders(self, orders: Orders) -> None:
         now = self._ordered_ns = self._now()
@@ -244,7 +231,7 @@ class WorldNode:
             limit_ns = _LONGEST_EVALUATION * self._config.period_ns
         self._ends_ns = now + limit_ns - self._config.period_ns // 2
         self._episode_steps = 0
-        self._reward = self._earlier_reward = 0.0
+        self._rewards.begin_episode()
         self._control.begin_episode(now)
 
     def _step(self, now: Nanos) -> None:
@@ -282,29 +269,11 @@ class WorldNode:
         value, reward = self._copy(sample.observation), float(sample.reward)
         if sample.applied is not None:
             self._control.note_applied(sample.applied)
-        if isfinite(self._reward + reward):
-            if abs(self._reward) > LARGE and swamps(self._reward, reward):
-                self._earlier_reward += self._reward
-                self._reward = 0.0
-                self._control.gaps += 1
-            self._reward += reward
-            if not self._reward_varies and reward != self._only_reward:
-                self._note_new_reward(reward)
-            if self._is_huge(reward):
-                self._counts["huge_rewards"] += 1
-            else:
-                self._counts["reward"] += reward
-            if finite(value) or free_of_nan(value):  # the first is the quicker
-                return value
+        if self._rewards.add(reward) and (finite(value) or free_of_nan(value)):  # `finite` is the quicker
+            return value
         self._counts["readings_not_finite"] += 1
         self._control.gaps += 1
         return None
-
-    def _note_new_reward(self, reward: float) -> None:
-        if self._only_reward is not None:
-            self._reward_varies = True
-            self._counts["reward_varied"] += 1
-        self._only_reward = reward
 
     def _publish(self, now: Nanos, read_ns: Nanos, ending: int, value: object, captured_ns: Captured) -> None:
         control, config = self._control, self._config
@@ -312,7 +281,7 @@ class WorldNode:
             self._episode,
             now,
             read_ns,
-            self._reward,
+            self._rewards.total,
             ending,
             control.gaps,
             self._greedy,
@@ -329,7 +298,7 @@ class WorldNode:
 
     def _end_episode(self, now: Nanos) -> None:
         world_ns = now - (self._origin_ns or 0)
-        reward = self._earlier_reward + self._reward
+        reward = self._rewards.episode_return()
         self._context.send(Episode(world_ns, self._episode_steps, self._control.decisions, reward, self._greedy))
         self._phase = _ENDING
         if self._greedy:

@@ -11,7 +11,7 @@ import numpy as np
 from midstride.config.experiment import TAIL_SHARES
 from midstride.config.usercode.upload import upload_for
 from midstride.deploy.ray_host import RayHost, ray_host
-from midstride.devices.node import DEVICE_COUNT
+from midstride.devices.totals import DEVICE_COUNT
 from midstride.running.ending.device_janitor import claiming, device_janitor
 from midstride.running.ending.signals import (
     pausing_before_suspension,

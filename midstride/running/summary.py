@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from midstride.devices.node import DEVICE_COUNT
+from midstride.devices.totals import DEVICE_COUNT
 from midstride.runtime.durations import SECOND
 from midstride.runtime.storage.metrics import Metrics
 from midstride.runtime.storage.run_folder import FORMAT

@@ -127,7 +127,7 @@ def forget_losses(learning, step):
 
 
 def forget_total(world, *arguments):
-    world._reward = min(world._reward, 20.0)
+    world._rewards.total = min(world._rewards.total, 20.0)
     return arguments
 
 
