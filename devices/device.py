@@ -135,7 +135,7 @@ class Device(MinimalDevice, Protocol):
         It is called often, so it does not talk to the hardware.
         """
         if self.hardware:
-            return "Torque may still be on: the device has no power() that says."
+            return "Whether the device is still powered is not known, since it has no power() method."
         return None
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ def test_what_a_class_lacks_has_its_default_and_what_it_has_is_bound_directly():
 
 @pytest.mark.parametrize(
     ("power", "said"),
-    [("Off.", "Off."), (lambda self: "On.", "On."), (lambda self, watts: "Set.", "Torque may"), (40, "Torque may")],
+    [("Off.", "Off."), (lambda self: "On.", "On."), (lambda self, watts: "Set.", "Whether"), (40, "Whether")],
 )
 def test_power_may_be_a_method_an_attribute_or_something_else(power, said):
     assert UserDevice(variant(power=power)()).power().startswith(said)
