@@ -9,6 +9,7 @@ from math import sin
 from random import Random
 
 from midstride.devices.emulators.feetech import Sts3215
+from midstride.devices.emulators.servo_bus import ServoSetup
 from midstride.devices.robots.servos.bus import SdkPort
 from midstride.devices.robots.servos.feetech import FAMILY
 from midstride.devices.robots.servos.reading_filter import JumpFilter, possible
@@ -37,7 +38,7 @@ class OneReplyPort:
 def main():
     rng = Random(0)
     port = OneReplyPort()
-    servo = Sts3215(1, lambda *entry: None, "position")
+    servo = Sts3215(1, lambda *entry: None, ServoSetup())
     line = SdkPort(port)
     jumps = JumpFilter(speed_limit=1.0)
     model = FAMILY.model(servo.read(*FAMILY.identity))
@@ -48,7 +49,8 @@ def main():
         now = step * PERIOD_MS * MILLISECOND
         servo.write(now, 42, round(2048 + 600 * sin(now / 1e9)).to_bytes(2, "little"))
         for _ in range(PERIOD_MS):
-            servo.step(now)
+            servo.step(now, 0.001)
+            servo.controller.motor.turn(0.001)
         state = servo.read(*FAMILY.state)
         truth = FAMILY.reading(model, state)
         whole = servo.wire.status(1, 0, state)

@@ -5,12 +5,22 @@ from collections import deque
 from math import floor, inf, isfinite, tau
 from random import Random
 
-from midstride.devices.emulators.motor import STEP_NS, Motor
+from midstride.devices.emulators.motor import STEP_NS, Motor, MotorModel
 from midstride.devices.emulators.robot import LogEvent
 from midstride.devices.robots import arduino_protocol as protocol
 from midstride.runtime.durations import MICROSECOND, MILLISECOND, SECOND, Nanos
 
 _MOTOR_ID = 1
+# A small geared motor: at 12 V it stalls at 2 A, and gets near 30 rad/s with a time constant of 0.1 s.
+_MOTOR = MotorModel(
+    nm_per_a=0.4,
+    volts_per_rad_s=0.4,
+    ohms=6.0,
+    friction_nm=0.032,
+    damping_nm_s=0.0,
+    inertia_kg_m2=0.08 / 30,
+    degrees_per_w=10.0,
+)
 _RADIANS_PER_COUNT = tau / 1200
 _SPEED_WINDOW_STEPS = 10
 _REPLY_DELAY_NS: Nanos = 100 * MICROSECOND
@@ -22,7 +32,7 @@ class EmulatedArduino:
     """Like an Uno, it resets when the port is opened. It prints garbage for `boot_ns` while it starts."""
 
     def __init__(self, now: Nanos, log: LogEvent, rng: Random, boot_ns: Nanos) -> None:
-        self._motor = Motor(top_speed=30.0, stall_current=2.0, time_constant_s=0.1, friction=0.04)
+        self._motor = Motor(_MOTOR, volts=12.0)
         self.motors = {_MOTOR_ID: self._motor}
         self.silent: set[int] = set()
         self._now = now
@@ -56,7 +66,8 @@ class EmulatedArduino:
             self._now += STEP_NS
             if self._armed and self._now - self._renewed_ns >= self._lease_ns:
                 self._halt(self._now, "watchdog")
-            self._motor.step(self.duty)
+            self._motor.drive(self.duty, STEP_NS / SECOND)
+            self._motor.turn(STEP_NS / SECOND)
             self._counts.append(floor((self._motor.position - self._zero_rad) / _RADIANS_PER_COUNT))
             if self._now < self._awake_at_ns:
                 garbage += self._rng.randbytes(1)

@@ -1,54 +1,52 @@
 """An emulated robot at the end of a serial line: bytes take time and may be damaged, and faults can be injected."""
 
 from collections import deque
-from collections.abc import Sequence
 from pkgutil import resolve_name
 from random import Random
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from midstride.devices.emulators.arduino import EmulatedArduino
+from midstride.devices.emulators.config import EmulatorConfig as EmulatorConfig
+from midstride.devices.emulators.config import EmulatorFault as EmulatorFault
+from midstride.devices.emulators.config import Preset
+from midstride.devices.emulators.feetech import calibration_registers
 from midstride.devices.emulators.motor import ROOM_TEMPERATURE_C
 from midstride.devices.emulators.robot import EmulatedRobot, LogEvent
-from midstride.devices.emulators.servo_bus import EmulatedServoBus
+from midstride.devices.emulators.servo_bus import EmulatedServo, EmulatedServoBus, SeparateShafts, ServoSetup
 from midstride.devices.robots.port import wire_time
 from midstride.devices.robots.servos.families import FAMILIES
 from midstride.runtime.durations import NEVER, Nanos, nanos
+from midstride.runtime.errors import BadInput
+
+if TYPE_CHECKING:
+    from midstride.devices.emulators.twin.physics import TwinPhysics
 
 _PUSH = 1.5  # times the stall torque
 _OVERHEATED_C = 85.0
-
-
-class EmulatorFault(NamedTuple):
-    kind: str
-    """unplug, reboot, silence, jam, push or overheat."""
-    at_s: float = 0.0
-    lasts_s: float = float("inf")
-    id: int | None = None
-    """A servo. None means all of them."""
-
-
-class EmulatorConfig(NamedTuple):
-    kind: str
-    """"arduino", or a servo family."""
-    baud: int
-    ids: Sequence[int] = (1,)
-    mode: str = "position"
-    boot_s: float = 0.3
-    lose: float = 0.0
-    """The share of replies that never arrive."""
-    corrupt: float = 0.0
-    """The share with one to three bytes changed."""
-    slip: float = 0.0
-    """The share with a byte inserted or deleted."""
-    seed: int = 0
-    faults: Sequence[EmulatorFault] = ()
-    """Timed from when the robot is first armed."""
+_ARM_LOADS_NM = {2: 0.539, 3: 0.453, 4: 0.117}
+"""By id: what gravity asks of an SO-101 that is held out level, by its maker's model."""
 
 
 class _FaultEdge(NamedTuple):
     time_ns: Nanos
     begins: bool
     fault: EmulatorFault
+
+
+def _presets(config: EmulatorConfig) -> list[Preset]:
+    calibrated = [
+        Preset(address, tuple(data), servo_id)
+        for servo_id, calibration in (config.twin.calibration if config.twin else {}).items()
+        for address, data in calibration_registers(*calibration).items()
+    ]
+    return [*calibrated, *config.presets]
+
+
+def _write(servo: EmulatedServo, presets: list[Preset]) -> None:
+    for address, data, _ in presets:
+        if address + len(data) > len(servo.memory):
+            raise BadInput(f"[world.emulator] sets register {address}, but the last is {len(servo.memory) - 1}.")
+        servo.memory[address : address + len(data)] = data
 
 
 class Emulator:
@@ -59,6 +57,7 @@ class Emulator:
         self._log = log
         self._rng = Random(config.seed)
         self._faults_once_armed = config.faults
+        self.twin: TwinPhysics | None = None
         self.robot = self._make_robot(now)
         self.plugged = True
         self._outgoing: deque[tuple[Nanos, bytes]] = deque()
@@ -105,10 +104,27 @@ class Emulator:
 
     def _make_robot(self, now: Nanos) -> EmulatedRobot:
         config = self._config
-        if config.kind in FAMILIES:
-            model = resolve_name(FAMILIES[config.kind].emulator)
-            return EmulatedServoBus(now, self._on_event, model, config.ids, config.mode)
-        return EmulatedArduino(now, self._on_event, self._rng, nanos(config.boot_s))
+        if config.kind not in FAMILIES:
+            return EmulatedArduino(now, self._on_event, self._rng, nanos(config.boot_s))
+        model: type[EmulatedServo] = resolve_name(FAMILIES[config.kind].emulator)
+        setup = ServoSetup(config.mode, config.volts, config.gain)
+        servos = {servo_id: model(servo_id, self._on_event, setup) for servo_id in config.ids}
+        controllers = {servo_id: servo.controller for servo_id, servo in servos.items()}
+        if config.twin:
+            from midstride.devices.emulators.twin.physics import TwinPhysics
+
+            self.twin = TwinPhysics(config.twin, controllers, now)
+        elif config.mode == "position":
+            loads = _ARM_LOADS_NM if config.loads is None else dict(zip(config.ids, config.loads, strict=False))
+            for servo_id, controller in controllers.items():
+                controller.motor.load = loads.get(servo_id, 0.0)
+        for servo_id, servo in servos.items():
+            presets = [preset for preset in _presets(config) if preset.id in (None, servo_id)]
+            _write(servo, presets)
+            servo.power_on()  # which reads some of them, and clears others
+            _write(servo, presets)
+        mechanism = self.twin or SeparateShafts(controller.motor for controller in controllers.values())
+        return EmulatedServoBus(now, self._on_event, model, servos, mechanism)
 
     def _on_event(self, now: Nanos, event: str, motor_id: int, value: object) -> None:
         self._log(now, event, motor_id, value)
@@ -162,6 +178,6 @@ class Emulator:
                 case "jam":
                     motor.jammed = begins
                 case "push":
-                    motor.push = _PUSH if begins else 0.0
+                    motor.push = _PUSH * motor.stall_torque if begins else 0.0
                 case "overheat":
                     motor.temperature = _OVERHEATED_C if begins else ROOM_TEMPERATURE_C

@@ -13,13 +13,19 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
-from midstride.devices.emulators.emulator import Emulator, EmulatorConfig, EmulatorFault
+from pydantic import TypeAdapter
+
+from midstride.devices.emulators.config import EmulatorConfig, EmulatorFault
+from midstride.devices.emulators.emulator import Emulator
+from midstride.devices.emulators.robot import LogEvent, logging_to
+from midstride.devices.emulators.twin.remote import TwinServer, find_twin
+from midstride.devices.emulators.twin.scene import Twin
 from midstride.runtime.durations import MILLISECOND, NEVER, SECOND, Nanos
-from midstride.runtime.errors import RunFailed
+from midstride.runtime.errors import BadInput, RunFailed
 
 _STDIN = 0
+_READY = "ready"
 _LINGER_NS: Nanos = 3 * SECOND
 """How long it outlives a killed driver, so that the stop can still be sent and recorded."""
 _BAUDS = {getattr(termios, name): int(name[1:]) for name in dir(termios) if name[0] == "B" and name[1:].isdigit()}
@@ -31,6 +37,9 @@ class EmulatorProcess:
         self.port = str(port)
         """A link that follows the pty through replugs, as those in /dev/serial/by-id do."""
 
+    def twin(self) -> Twin | None:
+        return find_twin(self.port)
+
     def inject(self, fault: EmulatorFault) -> None:
         assert self.process.stdin
         self.process.stdin.write(json.dumps(fault).encode() + b"\n")
@@ -38,7 +47,7 @@ class EmulatorProcess:
 
 @contextmanager
 def emulate(config: EmulatorConfig, record: Path | None = None) -> Iterator[EmulatorProcess]:
-    """`record` gets a JSON line for all that the robot applies: [monotonic ns, what, motor, value]."""
+    """`record` is as for `logging_to`, with monotonic times. Raises BadInput."""
     folder = Path(tempfile.mkdtemp(prefix="midstride-"))
     port = folder / f"{config.kind}-emulator"
     command = [sys.executable, "-P", "-m", __name__, json.dumps(config), str(port), str(record or os.devnull)]
@@ -48,8 +57,11 @@ def emulate(config: EmulatorConfig, record: Path | None = None) -> Iterator[Emul
     ) as process:
         try:
             assert process.stdout
-            if not process.stdout.readline():
+            answer = process.stdout.readline().decode().strip()
+            if not answer:
                 raise RunFailed("The emulator did not start.")
+            if answer != _READY:
+                raise BadInput(answer)
             yield EmulatorProcess(process, port)
         finally:
             process.kill()
@@ -60,7 +72,7 @@ class _Pty:
     """The emulator's serial port, behind a symbolic link. It has another number after each replug."""
 
     def __init__(self, link: Path) -> None:
-        self._link = link
+        self.link = link
         self.fd: int | None = None
         self._name = ""
         self.opened_by_host = False
@@ -76,10 +88,10 @@ class _Pty:
         tty.setraw(far)
         os.close(far)
         os.set_blocking(self.fd, False)
-        self._link.symlink_to(self._name)
+        self.link.symlink_to(self._name)
 
     def unplug(self) -> None:
-        self._link.unlink(missing_ok=True)
+        self.link.unlink(missing_ok=True)
         if self.fd is not None:
             os.close(self.fd)
         self.fd = None
@@ -116,11 +128,12 @@ class _Pty:
 class _Server:
     """The emulator's process. Faults to inject arrive as JSON lines on its standard input."""
 
-    def __init__(self, config: EmulatorConfig, pty: _Pty, record: IO[str]) -> None:
+    def __init__(self, config: EmulatorConfig, pty: _Pty, log: LogEvent) -> None:
         self._baud = config.baud
         self._pty = pty
-        self._record = record
-        self._emulator = Emulator(config, time.monotonic_ns(), self._log)
+        self._emulator = Emulator(config, time.monotonic_ns(), log)
+        twin = self._emulator.twin
+        self._twin_server = TwinServer(twin, str(pty.link)) if twin else None
         self._ends_ns = NEVER
         """Set once the standard input closes."""
         self._partial_line = b""
@@ -128,20 +141,23 @@ class _Server:
     def run(self) -> None:
         emulator, pty = self._emulator, self._pty
         pty.plug()
-        print("ready", flush=True)
+        print(_READY, flush=True)
         while (now := time.monotonic_ns()) < self._ends_ns:
             pty.write(emulator.transmit(now))
             if emulator.plugged and pty.fd is None:
                 pty.plug()
             elif not emulator.plugged and pty.fd is not None:
                 pty.unplug()
-            if _STDIN in self._wait():
+            readable = self._wait()
+            if _STDIN in readable:
                 self._read_faults()
             self._read_host()
+            if self._twin_server and self._twin_server.fileno() in readable:
+                self._twin_server.answer()
 
     def _wait(self) -> list[int]:
         """Until there is input, or a reply is due. Returns the files that have input."""
-        watched = []
+        watched = [self._twin_server.fileno()] if self._twin_server else []
         if self._ends_ns == NEVER:
             watched.append(_STDIN)
         longest_ns = 2 * MILLISECOND  # only polling tells when a host opens the port
@@ -169,20 +185,18 @@ class _Server:
         if data:
             self._emulator.receive(now, data, self._pty.baud(self._baud))
 
-    def _log(self, now: Nanos, event: str, motor_id: int, value: object) -> None:
-        self._record.write(json.dumps([now, event, motor_id, value]) + "\n")
-
 
 def _main(config_json: str, link: str, record: str) -> None:
-    config = EmulatorConfig(*json.loads(config_json))
-    config = config._replace(faults=[EmulatorFault(*fault) for fault in config.faults])
+    config = TypeAdapter(EmulatorConfig).validate_python(json.loads(config_json))
     pty = _Pty(Path(link))
     try:
-        with Path(record).open("a", buffering=1) as lines:
-            _Server(config, pty, lines).run()
+        with logging_to(Path(record)) as log:
+            _Server(config, pty, log).run()
+    except BadInput as error:
+        print(error, flush=True)
     finally:
         pty.unplug()
-        Path(link).parent.rmdir()
+        shutil.rmtree(pty.link.parent, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """What every emulated robot provides."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Protocol
 
 from midstride.devices.emulators.motor import Motor
@@ -8,6 +11,13 @@ from midstride.runtime.durations import Nanos
 
 LogEvent = Callable[[Nanos, str, int, object], None]
 """Adds to the robot's own record of what it applied: the time, the kind of event, the motor's id, and a value."""
+
+
+@contextmanager
+def logging_to(record: Path) -> Iterator[LogEvent]:
+    """The file gets a JSON line for each event: [ns, what, motor, value]."""
+    with record.open("a", buffering=1) as lines:
+        yield lambda *event: print(json.dumps(event), file=lines)
 
 
 class EmulatedRobot(Protocol):

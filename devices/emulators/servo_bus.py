@@ -1,18 +1,27 @@
 """Emulated servos of one family on a half-duplex bus."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from midstride.devices.emulators import packets
-from midstride.devices.emulators.motor import STEP_NS, PositionController
+from midstride.devices.emulators.motor import STEP_NS, Motor, PositionController
 from midstride.devices.emulators.packets import Instruction, InstructionParser, WireFormat
 from midstride.devices.emulators.robot import LogEvent
-from midstride.runtime.durations import MICROSECOND, MILLISECOND, Nanos
+from midstride.runtime.durations import MICROSECOND, MILLISECOND, SECOND, Nanos
 
 _BOOT_NS: Nanos = 100 * MILLISECOND
 _PACKET_GAP_NS: Nanos = 1500 * MICROSECOND
 _TURNAROUND_NS: Nanos = 200 * MICROSECOND
 _TURNAROUND_AFTER_TWO_NS: Nanos = 2500 * MICROSECOND
+
+
+class ServoSetup(NamedTuple):
+    """None means what is usual for the model."""
+
+    mode: str = "position"
+    volts: float | None = None
+    gain: int | None = None
+    """The register of the position controller's P."""
 
 
 class EmulatedServo(Protocol):
@@ -24,8 +33,10 @@ class EmulatedServo(Protocol):
     return_delay_ns: Nanos
     controller: PositionController
     memory: bytearray
+    status: int
+    """The error byte of its replies."""
 
-    def __init__(self, servo_id: int, log: LogEvent, mode: str) -> None: ...
+    def __init__(self, servo_id: int, log: LogEvent, setup: ServoSetup) -> None: ...
 
     def power_on(self) -> None:
         """Clear what a reboot clears."""
@@ -35,8 +46,8 @@ class EmulatedServo(Protocol):
         """A packet passed on the bus, for any servo."""
         ...
 
-    def step(self, now: Nanos) -> None:
-        """Advance by STEP_NS."""
+    def step(self, now: Nanos, step_s: float) -> None:
+        """Drive the motor for one step."""
         ...
 
     def ping(self) -> bytes: ...
@@ -48,6 +59,29 @@ class EmulatedServo(Protocol):
         ...
 
 
+class Mechanism(Protocol):
+    """What the servos' shafts are joined to."""
+
+    step_ns: Nanos
+
+    def step(self, now: Nanos) -> None:
+        """Give each motor the position and speed that it has at `now`, after one more step at its present current."""
+        ...
+
+
+class SeparateShafts:
+    """Each motor turns by itself, against a constant load."""
+
+    step_ns = STEP_NS
+
+    def __init__(self, motors: Iterable[Motor]) -> None:
+        self._motors = list(motors)
+
+    def step(self, now: Nanos) -> None:
+        for motor in self._motors:
+            motor.turn(STEP_NS / SECOND)
+
+
 class _Answer(NamedTuple):
     servo_id: int
     error: int
@@ -57,8 +91,16 @@ class _Answer(NamedTuple):
 class EmulatedServoBus:
     """As on a real bus, a read that follows a write too closely gets no answer."""
 
-    def __init__(self, now: Nanos, log: LogEvent, model: type[EmulatedServo], ids: Iterable[int], mode: str) -> None:
-        self.servos = {servo_id: model(servo_id, log, mode) for servo_id in ids}
+    def __init__(
+        self,
+        now: Nanos,
+        log: LogEvent,
+        model: type[EmulatedServo],
+        servos: Mapping[int, EmulatedServo],
+        mechanism: Mechanism,
+    ) -> None:
+        self.servos = servos
+        self.mechanism = mechanism
         self.motors = {servo_id: servo.controller.motor for servo_id, servo in self.servos.items()}
         self.silent: set[int] = set()
         self._now = now
@@ -79,10 +121,13 @@ class EmulatedServoBus:
             self._log(now, "reboot", servo_id, None)
 
     def advance(self, now: Nanos) -> bytes:
-        while self._now + STEP_NS <= now:
-            self._now += STEP_NS
+        step_ns = self.mechanism.step_ns
+        step_s = step_ns / SECOND
+        while self._now + step_ns <= now:
+            self._now += step_ns
             for servo in self.servos.values():
-                servo.step(self._now)
+                servo.step(self._now, step_s)
+            self.mechanism.step(self._now)
         return b""
 
     def receive(self, began: Nanos, now: Nanos, data: bytes) -> list[tuple[Nanos, bytes]]:
@@ -122,7 +167,7 @@ class EmulatedServoBus:
         elif code == packets.SYNC_READ:
             for servo_id in listed:
                 if servo_id in awake:
-                    answers.append(_Answer(servo_id, 0, awake[servo_id].read(address, size)))
+                    answers.append(_Answer(servo_id, awake[servo_id].status, awake[servo_id].read(address, size)))
                 elif self._model.chained:
                     break
         elif code == packets.WRITE and target == packets.BROADCAST:
@@ -131,7 +176,7 @@ class EmulatedServoBus:
         elif code == packets.WRITE and target in awake:
             answers.append(_Answer(target, awake[target].write(now, address, parameters[width:]), b""))
         elif code == packets.READ and target in awake:
-            answers.append(_Answer(target, 0, awake[target].read(address, size)))
+            answers.append(_Answer(target, awake[target].status, awake[target].read(address, size)))
         elif code == packets.PING and target in awake:
-            answers.append(_Answer(target, 0, awake[target].ping()))
+            answers.append(_Answer(target, awake[target].status, awake[target].ping()))
         return answers

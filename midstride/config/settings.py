@@ -71,6 +71,9 @@ class Table(BaseModel):
 class WorldSettings(Table):
     """The keys of `[world]` that every kind has. Each kind adds its own, and `build`."""
 
+    is_robot: ClassVar[bool] = False
+    """If so, agents keep their defaults for hardware when it is simulated, so that what they learn carries over."""
+
     kind: str
     period: PositiveDuration | None = None
     expiry: PositiveDuration | None = None
@@ -111,6 +114,10 @@ class WorldSettings(Table):
             raise BadInput("Only a simulated world can be delayed. Remove the sensor_ and motor_ keys from [world].")
         actions = Actions.of(device, self.safe_action)
         return Delayed(device, actions.for_device(actions.safe), *lags)
+
+    def on_virtual_clock(self) -> Self:
+        """These settings, for a world that runs in this process and keeps the virtual clock's time."""
+        return self
 
     @contextmanager
     def staged(self) -> Iterator[Self]:

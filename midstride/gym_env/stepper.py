@@ -141,7 +141,7 @@ class Stepper:
 
     def _reset(self, seed: int | None) -> None:
         """A seed makes a simulator anew, so that nothing of earlier episodes is left."""
-        if self._worker is None or (seed is not None and not self._setup.problem.hardware):
+        if self._worker is None or (seed is not None and not self._setup.moves_hardware):
             self._start()
         if seed is not None:
             self._world_rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state

@@ -106,7 +106,7 @@ def show_notices(store: Store, quiet: bool) -> int:
 
 
 def check_armed(setup: Setup, arm: Arming) -> None:
-    if setup.problem.hardware:
+    if setup.moves_hardware:
         insist_on_arming(arm)
 
 

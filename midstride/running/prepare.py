@@ -86,7 +86,7 @@ def _prepared(draft: Draft, stand_in: Device | None) -> Iterator[Setup]:
         if stand_in:
             device = stand_in
         else:
-            staged = stack.enter_context(world.staged())
+            staged = stack.enter_context((world.on_virtual_clock() if run.clock == "virtual" else world).staged())
             with blaming("Making the device"):
                 first_copy = FirstCopy(staged)
             stack.callback(_release, first_copy)
@@ -167,8 +167,9 @@ def _pose_problem(
         raise BadInput(f"{agent.kind} takes no tile coding. Remove perception.tilings, or use a linear agent.")
     if not perception.flatten and (features or not agent.takes_dict_states):
         raise BadInput(f"{agent.kind} needs flat states. Remove perception.flatten = false, or use your own agent.")
+    hardware = device.hardware or staged.is_robot
     with blaming("Perception"):
-        if features and not (device.hardware or perception.low or perception.high):
+        if features and not (hardware or perception.low or perception.high):
             function = load(perception.function) if perception.function else None
             ranges = tile_ranges(build, device.observation_space, function, period_s)
             experiment = replace(experiment, perception=perception.model_copy(update=ranges))
@@ -181,7 +182,7 @@ def _pose_problem(
         horizon_s=agent.horizon or math.inf,
         features=perceiver.features,
         normalise=perception.normalise,
-        hardware=device.hardware,
+        hardware=hardware,
         state_spec=perceiver.state_spec,
         discrete_observations=discrete_observations,
         safe_action=actions.safe,

@@ -65,7 +65,7 @@ class Session:
         faults = [fault.fault(experiment.run) for fault in experiment.faults]
         thrifty = experiment.run.clock == "virtual" and not faults
         checkpoint_ns = nanos(experiment.run.checkpoint_every)
-        self._hardware = builder.setup.problem.hardware
+        self._hardware = builder.setup.moves_hardware
         self._supervisor = Supervisor(
             self._plan, store, faults, checkpoint_ns, thrifty, self._hardware, self._find_failure
         )

@@ -67,6 +67,11 @@ class Setup:
         return make_perception(config, self.observation_space, self.problem.action_space, self.safe_action)
 
     @property
+    def moves_hardware(self) -> bool:
+        """False for a robot on the virtual clock, whose agent still poses its problem as for hardware."""
+        return self.problem.hardware and self.experiment.run.clock == "wall"
+
+    @property
     def learner_is_remote(self) -> bool:
         """Whether `run.hosts` may place the learner on another host than the driver's."""
         run = self.experiment.run

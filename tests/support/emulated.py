@@ -6,9 +6,9 @@ import numpy as np
 
 from midstride.config.worlds.arduino import ArduinoSettings
 from midstride.config.worlds.servos import ServoSettings
-from midstride.devices.device import DeviceFault
 from midstride.devices.emulators.emulator import Emulator, EmulatorFault
-from midstride.runtime.durations import MILLISECOND, nanos
+from midstride.devices.emulators.in_memory import MemoryPort
+from midstride.runtime.durations import nanos
 
 KINDS = ["arduino", "feetech", "dynamixel"]
 SERVOS = KINDS[1:]
@@ -32,53 +32,18 @@ def settings(kind, **keys):
     return ServoSettings(kind=kind, **base | keys)
 
 
-class MemoryPort:
-    name, latency = "memory", 10 * MILLISECOND
+class RecordedPort(MemoryPort):
+    """Keeps the emulator's record, and lets a test tamper with what arrives."""
+
+    name = "memory"
 
     def __init__(self, config, baud):
-        self.time, self.baud, self.is_open, self.record = 0, baud, False, []
-        self.emulator = Emulator(config, 0, lambda *entry: self.record.append(entry))
-        self._arrived = b""
+        self.record = []
         self.tamper = lambda data: data
+        super().__init__(Emulator(config, 0, lambda *entry: self.record.append(entry)), baud)
 
-    def open(self):
-        self.sleep(0)
-        if not self.emulator.plugged:
-            raise DeviceFault("The port is not there.")
-        if not self.is_open:
-            self.is_open, self._arrived = True, b""
-            self.emulator.opened(self.time)
-
-    def close(self):
-        self.is_open = False
-
-    def set_baud(self, baud):
-        self.baud = baud
-
-    def write(self, data):
-        self._check()
-        self.emulator.receive(self.time, data, self.baud)
-
-    def read(self, deadline):
-        self._check()
-        while not self._arrived and self.time < deadline:
-            self.sleep(max(min(deadline, self.emulator.due) - self.time, 0))
-        data, self._arrived = self._arrived, b""
-        return data
-
-    def now(self):
-        return self.time
-
-    def sleep(self, duration):
-        self.time += duration
-        if data := self.emulator.transmit(self.time):
-            self._arrived += self.tamper(data)
-        self.is_open &= self.emulator.plugged
-
-    def _check(self):
-        self.sleep(0)
-        if not self.is_open:
-            raise DeviceFault("The port was unplugged.")
+    def _receive(self, data):
+        super()._receive(self.tamper(data))
 
 
 class Rig:
@@ -86,8 +51,9 @@ class Rig:
 
     def __init__(self, kind, **keys):
         self.settings = settings(kind, **keys) if isinstance(kind, str) else kind
-        self.port = MemoryPort(self.settings.emulator_config(), self.settings.baud)
+        self.port = RecordedPort(self.settings.emulator_config(), self.settings.baud)
         self.emulated = self.port.emulator.robot
+        self.twin = self.port.emulator.twin
         self.record = self.port.record
         self.motors = self.emulated.motors
         self.rng = np.random.default_rng(0)

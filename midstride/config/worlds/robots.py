@@ -5,20 +5,24 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
-from midstride.config.settings import Code, PositiveDuration, Share, Table, Word, WorldSettings, folder_of
+from midstride.config.settings import Code, PositiveDuration, WorldSettings
 from midstride.config.usercode import load
-from midstride.config.worlds.fields import Baud, ServoId, Wait
-from midstride.devices.device import DeviceFault
+from midstride.config.worlds.emulator import EmulatorSettings
+from midstride.config.worlds.fields import Baud, Wait
+from midstride.devices.device import Device, DeviceFault
 from midstride.devices.guard.ramp import RAMP_S
 from midstride.runtime.durations import format_seconds, nanos
 from midstride.runtime.errors import BadInput
 
 if TYPE_CHECKING:
-    from midstride.devices.emulators.emulator import EmulatorConfig
+    from midstride.devices.emulators.config import EmulatorConfig
+    from midstride.devices.emulators.in_memory import MemoryEmulator
+    from midstride.devices.emulators.twin.calibration import ServoCalibration
+    from midstride.devices.emulators.twin.scene import Twin
     from midstride.devices.robots.interface import RobotInterface
     from midstride.devices.robots.port import Port
     from midstride.devices.robots.robot import Robot
@@ -31,33 +35,10 @@ def default_watchdog_s(period_s: float) -> float:
     return max(0.1, round(3 * period_s, 9))
 
 
-def _beside_the_file(path: str, info: ValidationInfo) -> str:
-    return str(folder_of(info) / Path(path).expanduser())
-
-
-class EmulatorFaultSettings(Table):
-    kind: Annotated[Literal["unplug", "reboot", "silence", "jam", "push", "overheat"], Word]
-    at: Wait
-    lasts: PositiveDuration = math.inf
-    id: ServoId | None = None
-
-
-class EmulatorSettings(Table):
-    """Used only when `port = "emulator"`."""
-
-    baud: Baud | None = None
-    ids: list[ServoId] | None = None
-    boot_time: Wait = 0.3
-    lose: Share = 0.0
-    corrupt: Share = 0.0
-    slip: Share = 0.0
-    seed: int = 0
-    faults: list[EmulatorFaultSettings] = Field(default_factory=list)
-    record: Annotated[str, AfterValidator(_beside_the_file)] | None = None
-
-
 class RobotSettings(WorldSettings):
     """A subclass gives `default_period_s` and `_interface`."""
+
+    is_robot: ClassVar[bool] = True
 
     port: str = "auto"
     baud: Baud
@@ -72,6 +53,8 @@ class RobotSettings(WorldSettings):
     watchdog: PositiveDuration | None = None
     reply_timeout: PositiveDuration = 0.01
     emulator: EmulatorSettings = Field(default_factory=EmulatorSettings)
+    _in_memory: bool = PrivateAttr(default=False)
+    _memory_emulator: "MemoryEmulator | None" = PrivateAttr(default=None)
 
     @model_validator(mode="after")
     def _check_safety(self) -> Self:
@@ -104,6 +87,11 @@ class RobotSettings(WorldSettings):
     def watchdog_s(self) -> float:
         return self.watchdog or default_watchdog_s(self.period_s)
 
+    def on_virtual_clock(self) -> Self:
+        settings = self.model_copy()
+        settings._in_memory = self.emulated
+        return settings
+
     @contextmanager
     def staged(self) -> Iterator[Self]:
         """Starts the emulator; or pins down a real port's identity, so that a restarted worker finds it too."""
@@ -116,11 +104,17 @@ class RobotSettings(WorldSettings):
                 raise BadInput(str(fault)) from None
             yield self.model_copy(update={"port": port})
             return
+        from midstride.devices.emulators.in_memory import emulate_in_memory
         from midstride.devices.emulators.process import emulate
 
         record = Path(self.emulator.record) if self.emulator.record else None
         if record and not os.access(record if record.exists() else record.parent, os.W_OK):
             raise BadInput(f"Cannot write the emulator's record to {record}. Choose a folder that exists.")
+        if self._in_memory:
+            staged = self.model_copy()
+            with emulate_in_memory(self.emulator_config(), record) as staged._memory_emulator:
+                yield staged
+            return
         with emulate(self.emulator_config(), record) as emulator:
             lowest_core = min(os.sched_getaffinity(0))  # the control path takes the highest
             os.sched_setaffinity(emulator.process.pid, {lowest_core})
@@ -128,30 +122,29 @@ class RobotSettings(WorldSettings):
 
     def emulator_config(self) -> "EmulatorConfig":
         """The emulated robot that fits this file."""
-        from midstride.devices.emulators.emulator import EmulatorConfig, EmulatorFault
-
-        given = self.emulator
         ids, mode = self._emulated_motors()
-        if given.ids is not None:
-            ids = given.ids
-        for fault in given.faults:
-            if fault.id is not None and fault.id not in ids:
-                raise BadInput(f"[world.emulator] has a fault for id {fault.id}, but its ids are {ids}.")
-        return EmulatorConfig(
-            kind=self.kind,
-            baud=given.baud or self.baud,
-            ids=ids,
-            mode=mode,
-            boot_s=given.boot_time,
-            lose=given.lose,
-            corrupt=given.corrupt,
-            slip=given.slip,
-            seed=given.seed,
-            faults=[EmulatorFault(fault.kind, fault.at, fault.lasts, fault.id) for fault in given.faults],
+        return self.emulator.config(
+            self.kind, self.baud, ids, mode, self._twin_by_default(), self._emulated_calibration()
         )
 
-    def build(self) -> "Robot":
-        robot = self.connect()
+    def twin(self) -> "Twin | None":
+        """Of staged settings: the twin behind their port, if that is what is there."""
+        from midstride.devices.emulators.twin.remote import find_twin
+
+        return self._memory_emulator.twin if self._memory_emulator else find_twin(self.port)
+
+    def build(self) -> Device:
+        from midstride.devices.emulators.in_memory import OnVirtualClock
+        from midstride.devices.emulators.twin.episodes import WithTwinEpisodes
+
+        port = self._memory_emulator.start(self.baud) if self._memory_emulator else None
+        robot = self._connect_at_period(port)
+        device = OnVirtualClock(robot, port) if port else robot
+        twin = self.twin()
+        return WithTwinEpisodes(device, twin) if twin else device
+
+    def _connect_at_period(self, port: "Port | None") -> "Robot":
+        robot = self.connect(port)
         step_ns = robot.interface.read_time() + robot.interface.command_time()
         if step_ns > nanos(self.period_s):
             robot.close()
@@ -186,3 +179,10 @@ class RobotSettings(WorldSettings):
     def _emulated_motors(self) -> tuple[list[int], str]:
         """Their ids, and their mode."""
         return [1], "position"
+
+    def _twin_by_default(self) -> bool:
+        return False
+
+    def _emulated_calibration(self) -> "dict[int, ServoCalibration] | None":
+        """The twin's, by id. None leaves it its own."""
+        return None
