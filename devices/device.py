@@ -7,6 +7,7 @@ from gymnasium import Env
 from gymnasium.spaces import Space
 from numpy.random import Generator
 
+from midstride.runtime.arrays import Array
 from midstride.runtime.durations import Nanos
 
 SpaceValue: TypeAlias = Any
@@ -32,6 +33,8 @@ class Sample(NamedTuple):
     captured_ns: Nanos | Mapping[str, Nanos] | None = None
     """When the reading was taken, on the clock of `now`: one time, or one for each key of a Dict observation.
     None means now."""
+    raw: Array | None = None
+    """A number for each of the device's `raw_channels`, in a new array. It is recorded, and the agent never sees it."""
 
 
 class DeviceFault(Exception):
@@ -102,6 +105,8 @@ class Device(MinimalDevice, Protocol):
     """The device stops by itself this long after the last call."""
     channels: Sequence[str] | None = None
     """A name for each number of the observation, for use in `[world.limits]`."""
+    raw_channels: Sequence[tuple[str, str]] = ()
+    """The name and unit of each number in `Sample.raw`."""
     notices: Sequence[str] = ()
     """Sentences to show the user when the run begins."""
 

@@ -9,8 +9,8 @@ from midstride.devices.halts import Halts
 from midstride.devices.pacing import Pacing
 from midstride.devices.slow_calls import SlowDeviceCalls
 from midstride.devices.spaces import observation_copier
-from midstride.devices.totals import DeviceCounts, Rewards
-from midstride.runtime.arrays import finite, free_of_nan
+from midstride.devices.totals import DeviceCounts, Peaks, Rewards
+from midstride.runtime.arrays import Array, finite, free_of_nan
 from midstride.runtime.durations import NEVER, SECOND, Nanos
 from midstride.runtime.experience import PERSON
 from midstride.runtime.messages import (
@@ -76,6 +76,7 @@ class WorldNode:
         self._tend_until_ns: Nanos | None = None
         self._power: str | None = None
         self._device_counts = DeviceCounts(context.counts)
+        self._peaks = Peaks(device.raw_channels)
         self._episode = context.incarnation << INCARNATION_BITS
         self._greedy = False
         self._last: Observation | None = None
@@ -96,6 +97,7 @@ class WorldNode:
             "pause": self._pause,
             "power": self._power,
             "device": self._device_counts.latest,
+            "peaks": self._peaks.take(),
         }
 
     def close(self) -> None:
@@ -210,7 +212,7 @@ class WorldNode:
         value = self._copy(sample.observation)
         if free_of_nan(value):
             self._begin_episode(now)
-            self._publish(now, read_ns, GOES_ON, value, _capture_times(sample))
+            self._publish(now, read_ns, GOES_ON, value, _capture_times(sample), sample.raw)
             return
         self._counts["readings_not_finite"] += 1
         self._control.write_safe()  # the next read may be a step, which needs an action
@@ -258,9 +260,10 @@ class WorldNode:
             self._steps += 1
             self._counts["steps"] += 1
         if sample is not None and value is not None:
-            self._publish(now, read_ns, ending, value, None if sample.captured_ns is None else _capture_times(sample))
+            captured_ns = None if sample.captured_ns is None else _capture_times(sample)
+            self._publish(now, read_ns, ending, value, captured_ns, sample.raw)
         elif self._last and (ending or sample is None):
-            self._publish(now, self._last.read_ns, ending, self._last.value, self._last.captured_ns)
+            self._publish(now, self._last.read_ns, ending, self._last.value, self._last.captured_ns, self._last.raw)
         if ending:
             self._end_episode(now)
 
@@ -275,7 +278,9 @@ class WorldNode:
         self._control.gaps += 1
         return None
 
-    def _publish(self, now: Nanos, read_ns: Nanos, ending: int, value: object, captured_ns: Captured) -> None:
+    def _publish(
+        self, now: Nanos, read_ns: Nanos, ending: int, value: object, captured_ns: Captured, raw: Array | None
+    ) -> None:
         control, config = self._control, self._config
         fields = (
             self._episode,
@@ -289,9 +294,12 @@ class WorldNode:
             value,
             control.acted_by,
             captured_ns,
+            raw,
         )
         self._last = build(Observation, fields)
         self._context.send(self._last)
+        if raw is not None:
+            self._peaks.readings.append(raw)
         steps = self._episode_steps - config.filling
         command_due = not ending and steps >= 0 and steps % config.stride == 0
         self._counts["scheduled"] += 1 if command_due else 0

@@ -26,6 +26,8 @@ def describe_device(device: Device) -> JsonObject:
     for name, seconds in durations.items():
         if seconds:
             spec[name] = float(seconds)
+    if device.raw_channels:
+        spec["raw_channels"] = [[name, unit] for name, unit in device.raw_channels]
     return spec
 
 
@@ -40,6 +42,7 @@ class SpecDevice(Device):
         self.period_s = device_spec.get("period_s")
         self.delay_s = device_spec.get("delay_s", 0.0)
         self.watchdog_s = device_spec.get("watchdog_s")
+        self.raw_channels = [(name, unit) for name, unit in device_spec.get("raw_channels", ())]
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         pass

@@ -1,14 +1,18 @@
-"""The running totals that the world's node keeps: an episode's reward, and the device's own counts."""
+"""The running totals that the world's node keeps: an episode's reward, and the device's counts and peaks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import isfinite
 from numbers import Real
 
+import numpy as np
+
 from midstride.devices.control import Control
+from midstride.runtime.arrays import Array
 from midstride.runtime.rewards import LARGE, HugeRewards, swamps
 
 DEVICE_COUNT = "device."
 """Begins the name of each of the device's own totals among the run's counts."""
+_PEAK_QUANTITIES = {"A": "current", "degC": "temperature"}
 
 
 class Rewards:
@@ -67,3 +71,26 @@ class DeviceCounts:
             if isinstance(total, Real):
                 self._counts[f"{DEVICE_COUNT}{name}"] += total - self.latest.get(name, 0)
         self.latest = self.latest | totals
+
+
+class Peaks:
+    """The largest current and temperature in each raw channel since they were last taken, for the report."""
+
+    def __init__(self, raw_channels: Sequence[tuple[str, str]]) -> None:
+        self.readings: list[Array] = []
+        self._names = {
+            column: f"{_PEAK_QUANTITIES[unit]}.{name.removesuffix(f'.{_PEAK_QUANTITIES[unit]}')}"
+            for column, (name, unit) in enumerate(raw_channels)
+            if unit in _PEAK_QUANTITIES
+        }
+
+    def take(self) -> dict[str, float]:
+        """By names such as "current.elbow". A current counts in either direction."""
+        if not self.readings:
+            return {}
+        highest, lowest = np.fmax.reduce(self.readings).tolist(), np.fmin.reduce(self.readings).tolist()
+        self.readings = []
+        return {
+            name: max(highest[column], -lowest[column]) if name.startswith("current.") else highest[column]
+            for column, name in self._names.items()
+        }

@@ -10,7 +10,7 @@ from midstride.runtime.durations import Nanos
 
 REQUIRED_ATTRIBUTES = ("observation_space", "action_space", "hardware")
 REQUIRED_METHODS = ("reset", "write", "read", "halt")
-_OPTIONAL_ATTRIBUTES = ("safe_action", "period_s", "delay_s", "watchdog_s", "channels")
+_OPTIONAL_ATTRIBUTES = ("safe_action", "period_s", "delay_s", "watchdog_s", "channels", "raw_channels")
 _OPTIONAL_METHODS = ("tend", "episodes_completed", "episode_ended", "counts", "close")
 
 
@@ -27,6 +27,7 @@ class DeviceWrapper(Device):
         self.delay_s = device.delay_s
         self.watchdog_s = device.watchdog_s
         self.channels = device.channels
+        self.raw_channels = device.raw_channels
         self.notices = device.notices
 
     def reset(self, now: Nanos, rng: Generator) -> None:

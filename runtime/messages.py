@@ -55,6 +55,8 @@ class Observation(NamedTuple):
     acted_by: ActedBy = UNKNOWN
     """Who gave `applied`."""
     captured_ns: Captured = None
+    raw: Array | None = None
+    """A robot's every channel, for the recording. The device's spec names them."""
 
 
 class State(NamedTuple, Generic[StateT]):

@@ -103,7 +103,7 @@ class PerceptionNode:
             self._perception.chosen(command.action)
 
     def _on_observation(self, observation: Observation) -> None:
-        episode, tick_ns, read_ns, total, ending, gaps, greedy, applied, value, acted_by, captured_ns = observation
+        episode, tick_ns, read_ns, total, ending, gaps, greedy, applied, value, acted_by, captured_ns, _ = observation
         context, perception = self._context, self._perception
         if episode != self._episode:
             self._episode = episode

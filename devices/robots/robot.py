@@ -60,6 +60,8 @@ class Robot(DeviceWrapper):
         self.period_s = period_s
         self.observation_space = Box(-np.inf, np.inf, observation.shape, np.float32)
         self.safe_action = self._serial.safe_action.astype(np.float32)
+        self.raw_channels = [(channel.name, channel.unit) for channel in interface.inputs]
+        self.raw_channels += [(f"goal.{index}", "") for index in range(np.size(self._goal.get("goal", ())))]
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         self._rng = rng
@@ -91,7 +93,9 @@ class Robot(DeviceWrapper):
         state = self._state(now, reading.observation, np.array(action))
         sample = self._continue_reset(now, state) if self._resetting else self._step(now, state)
         self._observation_finite = sample is None or finite(sample.observation)
-        return sample
+        if sample is None:
+            return None
+        return sample._replace(raw=np.append(reading.observation, self._goal.get("goal", ())))
 
     def halt(self) -> None:
         self._observation_finite = True

@@ -67,7 +67,7 @@ class Delayed(DeviceWrapper):
         if self._next_sample_ns is None:
             self._next_sample_ns = now
             self.wrapped.write(self._simulated_ns, self._first_action)
-        observation, reward, terminated, truncated, applied, captured_ns = sample
+        observation, reward, terminated, truncated, applied, captured_ns, raw = sample
         if self._slow_sensor:
             self._withheld_reward += reward
             if now < self._next_sample_ns and not (terminated or truncated):
@@ -77,7 +77,7 @@ class Delayed(DeviceWrapper):
             self._withheld_reward = 0.0
         if captured_ns is None:
             captured_ns = self._simulated_ns
-        return Sample(observation, reward, terminated, truncated, applied, captured_ns)
+        return Sample(observation, reward, terminated, truncated, applied, captured_ns, raw)
 
     def halt(self) -> None:
         self._commands.clear()

@@ -28,7 +28,8 @@ class Recording:
     """A row for each reading: `world_seconds`, `episode`, `observation`, `captured_seconds`, `reward` since the row
     before, `terminated`, `truncated`, `greedy`, `applied` (the action in force), `acted_by` (who gave it), `answered`,
     `decided` and `action` (the answer to this reading, a person's before the agent's; the action in force where there
-    was none). A nested observation is a nest of arrays, and its capture times are a dict by the arrays' names."""
+    was none). A nested observation is a nest of arrays, and its capture times are a dict by the arrays' names.
+    A robot's also has `raw`: each of its channels by name, whatever the agent observed, and the task's goal."""
     metrics: Arrays
     """A row for each beat of the world, as on `/metrics`. What was not known is NaN."""
     gauges: dict[str, Arrays]
@@ -68,6 +69,7 @@ def read(folder: Folder) -> Recording:
     for topic, world_ns, value in decoded(records):
         if topic == RUN:
             run = value
+            steps.add_run(run)
         elif topic == "/metrics":
             metrics.append(value)
         elif topic == "/clock":

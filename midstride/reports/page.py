@@ -87,6 +87,7 @@ def _page(runs: Sequence[Evidence], refusals: Sequence[str]) -> str:
         ("Weights", _grid(sections.weights, runs)),
         ("Faults and restarts", _each(runs, sections.faults)),
         ("The agent", _each(runs, sections.agent)),
+        ("Current and temperature", _each(runs, sections.motors)),
         ("The device's errors and counts", _each(runs, sections.device)),
         ("Experiment", _each(runs, _experiment)),
     ):

@@ -149,6 +149,15 @@ def agent(run: Evidence) -> Iterator[str]:
             yield plot(name.removeprefix("learner."), [Curve("", *run.series(name))], zero=False)
 
 
+def motors(run: Evidence) -> Iterator[str]:
+    for quantity, title in (("current", "Highest current, in A"), ("temperature", "Highest temperature, in °C")):
+        prefix = f"peak.{quantity}."
+        names = [name for name in run.overview.series if name.startswith(prefix)]
+        lines = [Curve(name.removeprefix(prefix), *run.series(name, "max"), index) for index, name in enumerate(names)]
+        for first in range(0, len(lines), _MOST_LINES):
+            yield plot(title, lines[first : first + _MOST_LINES], zero=quantity == "current")
+
+
 def device(run: Evidence) -> Iterator[str]:
     totals = {name: total for name, total in run.summary.get("device", {}).items() if isinstance(total, int | float)}
     yield table(["Count", "total"], [[name, number(total)] for name, total in list(totals.items())[:_POINTS]])

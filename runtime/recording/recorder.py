@@ -193,6 +193,7 @@ class Recorder:
         for node, gauges in beat.gauges.items():
             named = {f"{node}.{name}": value for name, value in gauges.items() if name not in _BUILT_IN}
             named |= {f"device.{name}": value for name, value in gauges.get("device", {}).items()}
+            named |= {f"peak.{name}": value for name, value in gauges.get("peaks", {}).items()}
             for name, value in named.items():
                 if isinstance(value, int | float) and not isinstance(value, bool) and isfinite(value):
                     values[name] = value

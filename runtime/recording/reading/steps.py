@@ -42,6 +42,11 @@ class StepTable:
         self._observations: dict[int, list[Fields]] = defaultdict(list)
         self._commands: dict[int, list[Fields]] = defaultdict(list)
         self._origins_ns: dict[tuple[int, int], Nanos] = {}
+        self._raw_names: dict[int, list[str]] = defaultdict(list)
+
+    def add_run(self, run: Fields) -> None:
+        """A stretch's `/run` record, which comes before its batches."""
+        self._raw_names[run["stretch"]] = [name for name, _ in run.get("device", {}).get("raw_channels", ())]
 
     def add_clock(self, stretch: int, incarnation: int, origin_ns: Nanos) -> None:
         """When world time was 0, on the clock of this incarnation of the world."""
@@ -59,7 +64,21 @@ class StepTable:
             values += [batch.pop("value") for batch in batches]  # images may fill the memory, so are joined only once
             stretches.append(self._stretch_columns(stretch, joined(batches), episodes))
             episodes = int(stretches[-1]["episode"][-1])
-        return joined(stretches) | {"observation": joined(values)} if stretches else {}
+        if not stretches:
+            return {}
+        raw = self._raw_columns()
+        return joined(stretches) | {"observation": joined(values)} | ({"raw": raw} if raw else {})
+
+    def _raw_columns(self) -> Arrays:
+        """By channel. NaN in a stretch that lacks it, as one by an earlier release does."""
+        names = dict.fromkeys(name for stretch in self._observations for name in self._raw_names[stretch])
+        parts = []
+        for stretch, batches in self._observations.items():
+            rows = np.concatenate([batch["raw"] for batch in batches])
+            known = dict(zip(self._raw_names[stretch], rows.T, strict=False))
+            parts.append({name: known.get(name, np.full(len(rows), np.nan)) for name in names})
+        columns: Arrays = joined(parts)
+        return columns
 
     @staticmethod
     def _add_observations(batches: list[Fields], stored: Fields) -> None:

@@ -126,7 +126,11 @@ def test_a_recording_outlasts_a_release_with_more_kinds_topics_and_fields(tmp_pa
     change("actors/perception/node.py", 'outputs = ("states",)', 'outputs = ("frames", "states")')
     change("runtime/messages.py", "    keyframe: int = 0", "    volume: int = 7\n    keyframe: int = 0")
     change("runtime/messages.py", "    captured_ns: Captured", "    success: bool = False\n    captured_ns: Captured")
-    change("actors/perception/node.py", "acted_by, captured_ns = observation", "acted_by, _, captured_ns = observation")
+    change(
+        "actors/perception/node.py",
+        "acted_by, captured_ns, _ = observation",
+        "acted_by, _, captured_ns, _ = observation",
+    )
     script = "import midstride as m; print(m.__file__, m.replay('run').complete, len(m.read('run').steps['reward']))"
     environment = WITH_TOYS | {"PYTHONPATH": f"{later.parent}:{WITH_TOYS['PYTHONPATH']}"}
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
