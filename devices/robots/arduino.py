@@ -14,10 +14,14 @@ from midstride.devices.robots import arduino_protocol as protocol
 from midstride.devices.robots.arduino_limits import BoardLimits
 from midstride.devices.robots.interface import ReplyTimeout, Steps, StopGuarantees, WatchdogTripped
 from midstride.devices.robots.port import Port, wire_time
-from midstride.runtime.durations import Nanos, format_seconds, nanos
+from midstride.runtime.durations import MILLISECOND, Nanos, format_seconds, nanos
 
 BAUDS = (115200, 9600, 19200, 38400, 57600, 230400, 250000, 500000, 1000000)
 _TRIES = 5
+_BOOTLOADER_BAUD = 115200
+_LEAVE_BOOTLOADER = bytes.fromhex("1b 01 0001 0e 11 04")
+"""STK500v2's CMD_LEAVE_PROGMODE_ISP, with which every upload to a Mega 2560 ends (Atmel's AVR068)."""
+_USB_DELAY_NS: Nanos = 3 * MILLISECOND
 
 
 class BoardDescription(NamedTuple):
@@ -75,6 +79,7 @@ class ArduinoInterface:
                     f"{format_seconds(self._boot_s)}."
                 )
             yield
+            self._leave_bootloader()
         version, self._boot_id, input_count, output_count = protocol.BOARD_HEAD.unpack_from(board)
         if version != protocol.VERSION:
             raise DeviceFault(
@@ -188,6 +193,24 @@ class ArduinoInterface:
         self._state_body = struct.Struct(f"{protocol.STATE_HEAD.format}{len(board.inputs)}f")
         self._command_body = struct.Struct(f"<{len(board.outputs)}f")
         self._description = board
+
+    def _leave_bootloader(self) -> None:
+        """A Mega 2560's bootloader stays for as long as any bytes keep coming. A sketch drops these as noise.
+
+        Keeping silent after opening the port would not do: the board may also have rebooted in the middle of a run.
+        """
+        baud = self.port.baud
+        if baud == _BOOTLOADER_BAUD:
+            self.port.write(_LEAVE_BOOTLOADER)
+            return
+        self.port.set_baud(_BOOTLOADER_BAUD)
+        try:
+            self.port.write(_LEAVE_BOOTLOADER)
+            self.port.sleep(_USB_DELAY_NS)
+        finally:
+            if self.port.is_open:
+                self.port.set_baud(baud)
+            self.port.baud = baud  # an unplugged port is opened again at this rate
 
     def _hello(self) -> bytes | None:
         body = self._ask(protocol.HELLO, protocol.HELLO_BODY.pack(secrets.randbits(32) | 1), protocol.BOARD)

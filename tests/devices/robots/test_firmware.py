@@ -1,4 +1,4 @@
-"""The real sketch, compiled for an Uno and run on simavr, under the real interface. Times are the simulated board's."""
+"""The real sketch, compiled and run on simavr, under the real interface. Times are the simulated board's."""
 
 import shutil
 import signal
@@ -12,6 +12,8 @@ import pytest
 
 from midstride.devices.device import DeviceFault
 from midstride.devices.robots import arduino_protocol as protocol
+from midstride.devices.robots.arduino import ArduinoInterface
+from midstride.runtime.errors import BadInput
 
 from support.emulated import Paced, Rig, settings
 
@@ -23,12 +25,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    folder, core = tmp_path_factory.mktemp("firmware"), ARDUINO / "cores/arduino"
+def compile_sketch(folder, mcu, variant):
+    core = ARDUINO / "cores/arduino"
     library = Path(str(files("midstride.devices"))) / "firmware/Midstride"
-    flags = "-mmcu=atmega328p -DF_CPU=16000000L -DDECIMAL_DIG=__DECIMAL_DIG__ -Os -ffunction-sections -fdata-sections"
-    avr = ["avr-gcc", *flags.split(), "-I", core, "-I", ARDUINO / "variants/standard"]
+    flags = f"-mmcu={mcu} -DF_CPU=16000000L -DDECIMAL_DIG=__DECIMAL_DIG__ -Os -ffunction-sections -fdata-sections"
+    avr = ["avr-gcc", *flags.split(), "-I", core, "-I", ARDUINO / "variants" / variant]
     c_sources = [core / f"{name}.c" for name in ("wiring", "wiring_analog", "wiring_digital", "WInterrupts", "hooks")]
     cpp_sources = [core / f"{name}.cpp" for name in ("main", "HardwareSerial", "HardwareSerial0", "Print", "abi")]
     cpp, sketch = ["-std=gnu++11", "-fno-exceptions", "-fno-threadsafe-statics"], library / "examples/MotorEncoder"
@@ -36,14 +37,31 @@ def built(tmp_path_factory):
         [*avr, "-c", *c_sources],
         [*avr, *cpp, "-c", *cpp_sources],
         [*avr, *cpp, "-Wall", "-Wextra", "-Werror", "-I", library / "src", "-xc++", "-c", sketch / "MotorEncoder.ino"],
-        ["cc", "-O2", "-I", SIMAVR, Path(__file__).with_name("uno.c"), "-o", "uno", "-lsimavr", "-lm"],
     ):
         subprocess.run(command, cwd=folder, check=True)
     subprocess.run([*avr, "-Wl,--gc-sections", *folder.glob("*.o"), "-lm", "-o", "sketch.elf"], cwd=folder, check=True)
-    return folder
+    return folder / "sketch.elf"
 
 
-class Uno:
+@pytest.fixture(scope="module")
+def simulator(tmp_path_factory):
+    program = tmp_path_factory.mktemp("simavr") / "board"
+    source = Path(__file__).with_name("board.c")
+    subprocess.run(["cc", "-O2", "-I", SIMAVR, source, "-o", program, "-lsimavr", "-lm"], check=True)
+    return program
+
+
+@pytest.fixture(scope="module")
+def uno_sketch(tmp_path_factory):
+    return compile_sketch(tmp_path_factory.mktemp("uno"), "atmega328p", "standard")
+
+
+@pytest.fixture(scope="module")
+def mega_sketch(tmp_path_factory):
+    return compile_sketch(tmp_path_factory.mktemp("mega"), "atmega2560", "mega")
+
+
+class Board:
     def __init__(self, process):
         self.process, self.port = process, process.stdout.readline().strip()
 
@@ -62,10 +80,37 @@ class Uno:
 
 
 @pytest.fixture
-def uno(built):
-    with subprocess.Popen([built / "uno", built / "sketch.elf"], stdout=subprocess.PIPE, text=True) as process:
-        yield Uno(process)
+def uno(simulator, uno_sketch):
+    with subprocess.Popen([simulator, uno_sketch], stdout=subprocess.PIPE, text=True) as process:
+        yield Board(process)
         process.kill()
+
+
+@pytest.fixture
+def mega(simulator, mega_sketch):
+    bootloader = ARDUINO / "bootloaders/stk500v2/stk500boot_v2_mega2560.hex"
+    with subprocess.Popen([simulator, mega_sketch, bootloader], stdout=subprocess.PIPE, text=True) as process:
+        yield Board(process)
+        process.kill()
+
+
+def test_a_mega_connects_through_its_bootloader_also_after_a_reboot_in_mid_run(mega):
+    with mega.connect(watchdog="2s", boot_time="30s") as paced:
+        paced.arm()
+        mega.process.send_signal(signal.SIGUSR1)
+        with pytest.raises(DeviceFault, match="stopped answering"):  # our own reads hold it in the bootloader
+            paced.until(lambda sample: False, 0.0)
+        with pytest.raises(DeviceFault, match="did not confirm"):
+            paced.robot.halt()
+        paced.arm()
+        assert paced.robot.power().startswith("Torque is on")
+
+
+@pytest.mark.slow
+def test_hellos_alone_would_hold_a_mega_in_its_bootloader(mega, monkeypatch):
+    monkeypatch.setattr(ArduinoInterface, "_leave_bootloader", lambda self: None)
+    with pytest.raises(BadInput, match="No board answered"):
+        mega.connect()
 
 
 def test_it_describes_itself_as_the_emulator_does_and_drives_its_motor(uno):
@@ -73,7 +118,7 @@ def test_it_describes_itself_as_the_emulator_does_and_drives_its_motor(uno):
         emulated = Rig("arduino").build().robot.interface
         assert paced.robot.interface._description == emulated._description
         sample = paced.arm().until(lambda sample: sample.observation[0] > 6, 0.5)
-        assert sample.observation[1] == pytest.approx(0.5 * 30 / 1.1, rel=0.06)  # the steady state of uno.c's motor
+        assert sample.observation[1] == pytest.approx(0.5 * 30 / 1.1, rel=0.06)  # the steady state of board.c's motor
         paced.until(lambda sample: sample.observation[1] < -10, -0.5)
         paced.robot.halt()
     uno.process.kill()

@@ -1,7 +1,9 @@
 // A DC motor on an H-bridge with an enable pin (L298, L293), a quadrature encoder, and a current sense resistor.
+// Put 10 kilohms from the enable pin to ground. Pins float while the board resets, and the motor could run.
 #include "Midstride.h"
 
-const uint8_t ENABLE = 9, FORWARD = 7, BACKWARD = 8, ENCODER_A = 2, ENCODER_B = 3, CURRENT_SENSE = A0;
+const uint8_t ENABLE_PIN = 9, FORWARD_PIN = 7, BACKWARD_PIN = 8;
+const uint8_t ENCODER_A = 2, ENCODER_B = 3, CURRENT_SENSE = A0;
 const float RADIANS_PER_COUNT = TWO_PI / 1200;  // counting both edges of both signals, at the output shaft
 const float AMPERES_PER_STEP = 5.0 / 1024 / 0.5;  // a 5 V reference and 0.5 ohms
 const float TOP_SPEED = 30, STALL_CURRENT = 2;  // rad/s and A, from the motor's data sheet
@@ -24,23 +26,23 @@ void sense() { position = (int32_t)readCounts() * RADIANS_PER_COUNT; }
 
 // With both sides low, an enabled bridge shorts the windings, which brakes. A disabled one lets the motor coast.
 void halt(Midstride::Stop how) {
-  digitalWrite(FORWARD, LOW);
-  digitalWrite(BACKWARD, LOW);
-  analogWrite(ENABLE, how == Midstride::BRAKE ? 255 : 0);
+  digitalWrite(FORWARD_PIN, LOW);
+  digitalWrite(BACKWARD_PIN, LOW);
+  analogWrite(ENABLE_PIN, how == Midstride::BRAKE ? 255 : 0);
 }
 
 void drive() {
   if (duty == 0) return halt(Midstride::BRAKE);
-  analogWrite(ENABLE, (int)(fabs(duty) * 255 + 0.5));  // first, since braking leaves it fully on
-  digitalWrite(FORWARD, duty > 0);
-  digitalWrite(BACKWARD, duty < 0);
+  analogWrite(ENABLE_PIN, (int)(fabs(duty) * 255 + 0.5));  // first, since braking leaves it fully on
+  digitalWrite(FORWARD_PIN, duty > 0);
+  digitalWrite(BACKWARD_PIN, duty < 0);
 }
 
 Midstride host(Serial, "motor", sense, drive, halt);
 
 void setup() {
-  pinMode(FORWARD, OUTPUT);
-  pinMode(BACKWARD, OUTPUT);
+  pinMode(FORWARD_PIN, OUTPUT);
+  pinMode(BACKWARD_PIN, OUTPUT);
   pinMode(ENCODER_A, INPUT_PULLUP);
   pinMode(ENCODER_B, INPUT_PULLUP);
   attachInterrupt(digitalPinToInterrupt(ENCODER_A), onA, CHANGE);

@@ -1,8 +1,10 @@
 // Runs firmware on simavr's ATmega328P at the pace of the wall clock, with its UART on a pty and the MotorEncoder
 // sketch's motor on its pins. Prints the pty's name, then lines of "simulated ms, what, value". SIGUSR1 resets it.
+// Given a bootloader's hex file too, it is a Mega 2560 with no motor, which starts when the host first writes.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <math.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +18,7 @@
 #include "avr_uart.h"
 #include "sim_avr.h"
 #include "sim_elf.h"
+#include "sim_hex.h"
 
 enum { HERTZ = 16000000, SLICE = 1600, PORTB = 0x25, PORTD = 0x2B, TCCR1A = 0x80, OCR1AL = 0x88 };
 static int pty;
@@ -38,10 +41,18 @@ int main(int argc, char **argv) {
   dup2(2, 1);
   avr_global_logger_set(no_log);
   static elf_firmware_t firmware;
-  avr_t *avr = avr_make_mcu_by_name("atmega328p");
-  if (argc != 2 || elf_read_firmware(argv[1], &firmware) || avr_init(avr)) return 1;
+  avr_t *avr = avr_make_mcu_by_name(argc == 3 ? "atmega2560" : "atmega328p");
+  if (argc < 2 || elf_read_firmware(argv[1], &firmware) || avr_init(avr)) return 1;
   firmware.frequency = HERTZ, firmware.vcc = firmware.avcc = firmware.aref = 5000;
   avr_load_firmware(avr, &firmware);
+  if (argc == 3) {
+    uint32_t size, start;
+    uint8_t *bootloader = read_ihex_file(argv[2], &size, &start);
+    if (!bootloader) return 1;
+    avr_loadcode(avr, bootloader, size, start);
+    avr->pc = avr->reset_pc = start;
+    avr->codeend = avr->flashend;
+  }
   FILE *record = fdopen(quiet, "w");
   setlinebuf(record);
 
@@ -57,6 +68,8 @@ int main(int argc, char **argv) {
   avr_irq_t *sense = avr_io_getirq(avr, AVR_IOCTL_ADC_GETIRQ, ADC_IRQ_ADC0);
   avr_irq_register_notify(uart + UART_IRQ_OUTPUT, on_byte, NULL);
   avr_ioctl(avr, AVR_IOCTL_UART_SET_FLAGS('0'), &(uint32_t){0});
+
+  if (argc == 3) poll(&(struct pollfd){pty, POLLIN}, 1, -1);
 
   const double dt = (double)SLICE / HERTZ;
   double origin = wall_seconds(), speed = 0, position = 0, last_duty = 0;
