@@ -119,6 +119,9 @@ class OnVirtualClock(DeviceWrapper):
     def tend(self, now: Nanos) -> str | None:
         return self.wrapped.tend(self._catch_up(now))
 
+    def park_step(self, now: Nanos) -> bool:
+        return self.wrapped.park_step(self._catch_up(now))
+
     def power(self) -> None:
         return None
 

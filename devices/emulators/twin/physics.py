@@ -9,7 +9,7 @@ from midstride.devices.emulators.motor import ENCODER_CENTRE, ENCODER_COUNT_RAD,
 from midstride.devices.emulators.twin.model import load_model, mujoco
 from midstride.devices.emulators.twin.scene import CUBE_SIDE_M, Point, Scene
 from midstride.devices.emulators.twin.variation import Variation, draw_variation
-from midstride.runtime.durations import Nanos, nanos
+from midstride.runtime.durations import MILLISECOND, Nanos, nanos
 from midstride.runtime.errors import BadInput
 
 _IDS = (1, 2, 3, 4, 5, 6)
@@ -17,6 +17,8 @@ _LIFT, _ELBOW, _WRIST_FLEX, _WRIST_ROLL, _GRIPPER = range(1, 6)
 _JAMMED_KG_M2 = 1e6
 _FOLDING_STEP_RAD = 0.002
 _SETTLING_S = 0.5
+_BOUNCE_NS: Nanos = 100 * MILLISECOND
+"""A finger that slides along the table leaves it for shorter times than this."""
 _FIXED_CUBE = (0.24, 0.0)
 _CUBE_AREA = ((0.18, 0.28), (-0.1, 0.1))
 """In x and y. The gripper reaches all of it from above."""
@@ -47,6 +49,7 @@ class TwinPhysics:
         self._jammed = [False] * len(_IDS)
         self._contact_count = 0
         self._on_table = True
+        self._left_table_ns = now
         self._table_touches = 0
         self._vary(Variation())
         self._fold()
@@ -63,7 +66,10 @@ class TwinPhysics:
         if self.data.ncon != self._contact_count:  # looking through the contacts costs more than the step
             self._contact_count = self.data.ncon
             on_table = "table" in self._touches()
-            self._table_touches += on_table and not self._on_table
+            if on_table and not self._on_table and now - self._left_table_ns > _BOUNCE_NS:
+                self._table_touches += 1
+            if self._on_table and not on_table:
+                self._left_table_ns = now
             self._on_table = on_table
 
     def scene(self) -> Scene:
