@@ -83,6 +83,7 @@ class Device(MinimalDevice, Protocol):
                 device.read(now)            # once a period
                 device.write(now, action)   # whenever a command arrives or expires
             device.episode_ended()
+        device.park_step(now)               # once a period until it is true, if the run has reached its length
         device.halt()
         device.tend(now)                    # once a period while halted
         device.close()
@@ -121,6 +122,13 @@ class Device(MinimalDevice, Protocol):
         Returns a notice for the user, or None.
         """
         return None
+
+    def park_step(self, now: Nanos) -> bool:
+        """Move one period's way toward rest, and say whether it is there. Only `halt` follows.
+
+        A run that is stopped, or whose device is halted, does not call it.
+        """
+        return True
 
     def episodes_completed(self, count: int) -> None:
         """Take note of the run's total before each `reset`, also after a restart. It is for a task that changes."""

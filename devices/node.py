@@ -21,6 +21,7 @@ from midstride.runtime.messages import (
     Command,
     Episode,
     Fields,
+    Notice,
     Observation,
     Orders,
     build,
@@ -29,7 +30,7 @@ from midstride.runtime.node import Context, Handler
 from midstride.runtime.readings import Captured
 from midstride.runtime.slow_calls import CallInterrupted
 
-_HALTED, _RESETTING, _ACTING, _ENDING, _DONE = range(5)
+_HALTED, _RESETTING, _ACTING, _ENDING, _PARKING, _DONE = range(6)
 """The phases. In _ENDING, the world resends an episode's last observation until the actor acknowledges it."""
 _RETRY_NS = SECOND
 TENDING_NS = 10 * SECOND
@@ -73,6 +74,8 @@ class WorldNode:
         """When world time was 0, on this clock."""
         self._ordered_ns = self._retry_ns = self._pause = 0
         self._lease_over = self._closed = False
+        self._over = False
+        """True once the run has reached its length, or was stopped. World time then stands still."""
         self._tend_until_ns: Nanos | None = None
         self._power: str | None = None
         self._device_counts = DeviceCounts(context.counts)
@@ -168,7 +171,7 @@ class WorldNode:
                 if control.expires_ns < control.next_tick_ns:
                     control.watch_expiry(now)
                 self._step(now)
-            else:
+            elif not self._over:
                 self._tick_between_episodes(due, now)
         except DeviceFault as fault:
             self._halt(str(fault))
@@ -182,8 +185,8 @@ class WorldNode:
         if skipped and self._phase == _ACTING and due > self._calls.ended_ns and self._pacing.earliest_ns is None:
             self._counts["ticks_skipped"] += skipped
             self._counts["scheduled"] += (skipped + config.stride - 1) // config.stride
-        if self._steps >= config.until_steps or now - (self._origin_ns or 0) >= config.until_ns:
-            self._finish()
+        if self._over or self._steps >= config.until_steps or now - (self._origin_ns or 0) >= config.until_ns:
+            self._park()
 
     def _on_lease_over(self, now: Nanos) -> None:
         if self._lease_over:
@@ -318,7 +321,7 @@ class WorldNode:
         self._control.write_safe()
         self._device.episode_ended()
         if self._episodes >= self._config.until_episodes and not self._greedy:
-            self._finish()
+            self._stop_counting()  # and this tick goes on to park
 
     def _hold(self, reason: str) -> None:
         """Halt until armed. A fault that is not yet cleared stays the reason that the user sees."""
@@ -331,10 +334,28 @@ class WorldNode:
         self._retry_ns = self._now() + (0 if self._origin_ns is None else _RETRY_NS)
         self._halts.halt(reason, is_fault)
 
-    def _finish(self) -> None:
-        if self._phase != _DONE:
+    def _park(self) -> None:
+        """Once a period after the run has reached its length. A device that is halted stays where it is."""
+        self._stop_counting()
+        try:
+            if self._phase in (_HALTED, _DONE) or self._device.park_step(self._now()):
+                self._finish()
+            elif self._phase != _PARKING:
+                self._phase = _PARKING
+                self._context.send(Notice("The run has reached its length. Parking."))
+        except DeviceFault as fault:
+            self._halt(str(fault))
+            self._finish()
+
+    def _stop_counting(self) -> None:
+        if not self._over:
             self._counts["scheduled"] -= 1 if self._command_awaited() else 0
             self._count_time()
+            self._over = True
+
+    def _finish(self) -> None:
+        if self._phase != _DONE:
+            self._stop_counting()
             self._halt("")
             self._phase = _DONE
             self._tend_until_ns = self._now() + TENDING_NS
@@ -358,7 +379,7 @@ class WorldNode:
         return self._pacing.earliest_ns is not None or self._last.tick_ns > self._now() - self._config.period_ns
 
     def _count_time(self) -> None:
-        if self._origin_ns is not None and self._phase != _DONE:
+        if self._origin_ns is not None and not self._over:
             world_ns = self._now() - self._origin_ns
             self._counts["world_ns"] += world_ns - self._world_ns
             self._world_ns = world_ns

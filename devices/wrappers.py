@@ -11,7 +11,7 @@ from midstride.runtime.durations import Nanos
 REQUIRED_ATTRIBUTES = ("observation_space", "action_space", "hardware")
 REQUIRED_METHODS = ("reset", "write", "read", "halt")
 _OPTIONAL_ATTRIBUTES = ("safe_action", "period_s", "delay_s", "watchdog_s", "channels", "raw_channels")
-_OPTIONAL_METHODS = ("tend", "episodes_completed", "episode_ended", "counts", "close")
+_OPTIONAL_METHODS = ("tend", "park_step", "episodes_completed", "episode_ended", "counts", "close")
 
 
 class DeviceWrapper(Device):
@@ -48,6 +48,9 @@ class DeviceWrapper(Device):
 
     def tend(self, now: Nanos) -> str | None:
         return self.wrapped.tend(now)
+
+    def park_step(self, now: Nanos) -> bool:
+        return self.wrapped.park_step(now)
 
     def episodes_completed(self, count: int) -> None:
         self.wrapped.episodes_completed(count)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from midstride.commands.evaluate import eval as eval
     from midstride.commands.export import export as export
     from midstride.commands.init import init as init
+    from midstride.commands.park import park as park
     from midstride.commands.read import read as read
     from midstride.commands.replay import replay as replay
     from midstride.commands.sweep import sweep as sweep
@@ -51,6 +52,7 @@ _MODULE_OF = {
     "eval": "commands.evaluate",
     "export": "commands.export",
     "init": "commands.init",
+    "park": "commands.park",
     "read": "commands.read",
     "replay": "commands.replay",
     "sweep": "commands.sweep",

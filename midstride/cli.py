@@ -232,15 +232,29 @@ def arm(folder: Folder) -> None:
 
 
 @app.command()
+def park(
+    target: Annotated[str, typer.Argument(metavar="FILE|DIR", help="The arm's experiment file, or a run's folder.")],
+    assignments: Set = None,
+    arm: Arm = False,
+) -> None:
+    """Slowly fold an SO-101 that was left holding, and release its torque."""
+    print(midstride.park(target, set=parse_assignments(assignments), arm=arm or confirm_motion))
+
+
+@app.command()
 def init(
     kind: Annotated[
-        str, typer.Argument(metavar="KIND", help="arduino, feetech, dynamixel, gym, device or an example.")
+        str, typer.Argument(metavar="KIND", help="so101, arduino, feetech, dynamixel, gym, device or an example.")
     ],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")] = Path(),
     emulator: Annotated[bool, typer.Option("--emulator", help="Use an emulated robot, and no hardware.")] = False,
+    port: Annotated[str | None, typer.Option(metavar="PATH", help="For so101: the follower's port.")] = None,
+    calibration: Annotated[
+        str | None, typer.Option(metavar="ID|FILE", help="For so101: which of LeRobot's calibrations.")
+    ] = None,
 ) -> None:
     """Write the files of a working experiment."""
-    paths = midstride.init(kind, folder, emulator=emulator)
+    paths = midstride.init(kind, folder, emulator=emulator, port=port, calibration=calibration)
     print(next_steps_after_init(paths, emulator))
 
 

@@ -61,6 +61,7 @@ class Guarded(DeviceWrapper):
             self.action_space = self._outputs.space(config.outputs)
         self._wanted_action = config.safe_action
         self._misses = 0
+        self._parking = False
         self._cold = True
         """Until the first step is over. Like a reset, that may take long."""
         self._ramping = False
@@ -107,8 +108,17 @@ class Guarded(DeviceWrapper):
         self._continue_standing_action(now)
         return sample
 
+    def park_step(self, now: Nanos) -> bool:
+        if not self._parking:
+            self._parking = True
+            self._stop()
+            self._silence.reset(now)  # between episodes, nothing has been read
+        self._silence.before_read(now)
+        return self.wrapped.park_step(now)
+
     def halt(self) -> None:
         self._stop()
+        self._parking = False
         self._silence.halt()
         self._stall.clear()
         self.wrapped.halt()

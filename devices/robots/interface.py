@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from midstride.devices.guard.channels import Channel
 from midstride.devices.guard.stall import StallLimit
@@ -105,6 +105,24 @@ class RobotInterface(Protocol):
         ...
 
     def guarantees(self) -> StopGuarantees: ...
+
+
+@runtime_checkable
+class RestToRest(Protocol):
+    """An interface whose robot has a pose in which it can be left without power. Both moves follow `engage`."""
+
+    @property
+    def holding(self) -> bool:
+        """Whether some motor had torque when it was last asked."""
+        ...
+
+    def rise(self) -> Steps:
+        """Move to where the agent may take over, if it is not there."""
+        ...
+
+    def park(self) -> Steps:
+        """Move to rest, and switch the power stage off."""
+        ...
 
 
 class ReplyTimeout:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from midstride.devices.device import Device, DeviceFault, Sample
 from midstride.devices.guard.channels import InputLimits
-from midstride.devices.robots.interface import RobotInterface, Steps, WatchdogTripped
+from midstride.devices.robots.interface import RestToRest, RobotInterface, Steps, WatchdogTripped
 from midstride.runtime.arrays import Array
 from midstride.runtime.durations import MILLISECOND, Nanos
 from midstride.runtime.errors import BadInput
@@ -19,7 +19,7 @@ class SerialRobot(Device):
     """Observes the interface's inputs, and takes its outputs as the action. Only `Robot` uses one, behind a guard.
 
     Making one opens the port and takes a first reading. The first `reset`, and each after a halt, connects anew and
-    switches the power on, over several reads.
+    switches the power on, over several reads. An arm that has a rest then rises from it.
     """
 
     hardware = True
@@ -34,18 +34,28 @@ class SerialRobot(Device):
         self.safe_action = np.array(self._rest)
         self.armed = False
         self._starting: Steps | None = None
+        self._arm = interface if isinstance(interface, RestToRest) else None
+        self._moving: Steps | None = None
+        """Its rise, which follows `_starting`, or its way to rest."""
+        self._parking = False
         self._watchdog_trips = 0
 
     @property
     def ready(self) -> bool:
         """Whether it is powered, and takes commands."""
-        return self.armed and self._starting is None
+        return self.armed and self._starting is None and self._moving is None
+
+    @property
+    def holding(self) -> bool:
+        """Whether it has a rest to park in, and torque."""
+        return self._arm is not None and self._arm.holding
 
     def reset(self, now: Nanos, rng: Generator) -> None:
         if not self.armed:
             self._interface.port.open()
             self.armed = True
             self._starting = self._power_up()
+            self._moving = self._arm.rise() if self._arm else None
         elif self.ready:
             self._interface.command(self._rest)
 
@@ -55,11 +65,8 @@ class SerialRobot(Device):
 
     def read(self, now: Nanos) -> Sample | None:
         """Raises WatchdogTripped if the hardware stopped itself. The next reads then start it again, at rest."""
-        if self._starting is not None:
-            try:
-                next(self._starting)
-            except StopIteration:
-                self._starting = None
+        if self._starting is not None or self._moving is not None:
+            self._continue()
             return None
         try:
             values = self._interface.read()
@@ -69,10 +76,20 @@ class SerialRobot(Device):
             raise
         return None if values is None else Sample(np.array(values))
 
+    def park_step(self, now: Nanos) -> bool:
+        if self._arm is None or not self.armed:
+            return True
+        if not self._parking:
+            self._parking = True
+            self._moving = self._arm.park()
+        self._continue()
+        return self.ready
+
     def halt(self) -> None:
         was_armed = self.armed
         self.armed = False
-        self._starting = None
+        self._starting = self._moving = None
+        self._parking = False
         port = self._interface.port
         try:
             self._interface.halt()
@@ -105,12 +122,25 @@ class SerialRobot(Device):
             counts["watchdog stops"] = self._watchdog_trips
         return counts
 
+    def _continue(self) -> None:
+        if self._starting is not None:
+            self._starting = _after_one_step(self._starting)
+        elif self._moving is not None:
+            self._moving = _after_one_step(self._moving)
+
     def _power_up(self) -> Steps:
         yield from self._interface.connect()
         while (values := self._interface.read()) is None:
             yield
         InputLimits(self._interface.inputs).check(values)  # a robot outside its limits gets no torque
         yield from self._interface.engage()
+
+
+def _after_one_step(steps: Steps) -> Steps | None:
+    """None if that was the last."""
+    for _ in steps:
+        return steps
+    return None
 
 
 def _first_reading(interface: RobotInterface) -> list[float]:

@@ -18,12 +18,16 @@ RESERVED = ("action", "goal", "time")
 
 
 def layout(channels: Sequence[Channel]) -> Layout:
-    """Each of a board's channels and each joint by name, and each quantity across the joints."""
+    """Each of a board's channels, each joint and each point by name, and each quantity across the joints."""
     names: Layout = {}
     joints: dict[str, Layout] = {}
     across_joints: dict[str, list[int]] = {}
     for index, channel in enumerate(channels):
-        if channel.joint:
+        if channel.name == f"{channel.joint}.x":  # a point, whose y and z follow
+            names[channel.joint] = index + np.arange(3)
+        elif channel.joint and channel.quantity in ("y", "z"):
+            continue
+        elif channel.joint:
             names[channel.joint] = joints.setdefault(channel.joint, {})
             joints[channel.joint][channel.quantity] = index
             across_joints.setdefault(channel.quantity, []).append(index)

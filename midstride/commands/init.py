@@ -1,6 +1,8 @@
 """`midstride init`: writes the files that a new experiment starts from. Their text is in templates/."""
 
+import json
 import re
+import sys
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -10,16 +12,29 @@ from midstride.config.spelling import advice, word
 from midstride.devices.robots.servos.families import FAMILIES
 from midstride.runtime.errors import BadInput
 
-_ROBOT_KINDS = ("arduino", *FAMILIES)
+_ROBOT_KINDS = ("so101", "arduino", *FAMILIES)
 KINDS = (*_ROBOT_KINDS, "gym", "device")
 
 
-def init(kind: str, folder: str | Path = ".", *, emulator: bool = False) -> list[Path]:
+def init(
+    kind: str,
+    folder: str | Path = ".",
+    *,
+    emulator: bool = False,
+    port: str | None = None,
+    calibration: str | Path | None = None,
+) -> list[Path]:
     """Write a working experiment, or a copy of a bundled example.
 
-    Returns its files, the experiment file first. Overwrites nothing.
+    Returns its files, the experiment file first. Overwrites nothing. `port` and `calibration` are for so101, where
+    they are not found by themselves. What was found, and any warning, goes to standard error.
     """
-    contents = {Path(folder, name).expanduser(): text for name, text in _contents(word(kind), emulator).items()}
+    if (port or calibration) and word(kind) != "so101":
+        raise BadInput(f"Only so101 takes a port or a calibration. Leave those options out for {kind}.")
+    if port and emulator:
+        raise BadInput("Give a port or --emulator, not both.")
+    texts = _so101_files(emulator, port, calibration) if word(kind) == "so101" else _contents(word(kind), emulator)
+    contents = {Path(folder, name).expanduser(): text for name, text in texts.items()}
     taken = [str(path) for path in contents if path.exists()]
     if taken:
         raise BadInput(f"That would overwrite {', '.join(taken)}. Name another folder: midstride init {kind} FOLDER.")
@@ -65,8 +80,23 @@ def _sketch() -> dict[str, str]:
     }
 
 
+def _so101_files(emulator: bool, port: str | None, calibration: str | Path | None) -> dict[str, str]:
+    from midstride.commands.init_so101 import find_arm
+    from midstride.devices.robots.so101.calibration import widest_range
+
+    arm = find_arm(emulator or port == "emulator", port, calibration)
+    print(f"The joints' ranges are from {arm.source}.", file=sys.stderr)
+    for warning in arm.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    joints = [
+        f"{name} = {{ id = {servo_id}, calibration = {list(counts)}, range = {list(widest_range(name, counts))} }}"
+        for servo_id, (name, counts) in enumerate(arm.ranges.items(), 1)
+    ]
+    quoted_port = json.dumps(arm.port, ensure_ascii=False)
+    return _templates("so101", ["robot.toml", "task.py"], port=quoted_port, joints="\n".join(joints))
+
+
 def _servo_files(kind: str, port: str) -> dict[str, str]:
-    """The template's `stall_current` suits an SO-101 on 5 V, which draws 0.74 A jammed and 0.45 A held out level."""
     names = FAMILIES[kind].template_joints
     joints = [f"{name} = {{ id = {servo_id}, range = [-0.5, 0.5] }}" for servo_id, name in enumerate(names, 1)]
     return _templates(

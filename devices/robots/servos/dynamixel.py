@@ -10,13 +10,17 @@ from struct import Struct
 from dynamixel_sdk import COMM_SUCCESS, INST_PING, Protocol2PacketHandler
 
 from midstride.devices.robots.servos.bus import Register, Reply, SdkPort
-from midstride.devices.robots.servos.family import ServoFamily, ServoModel, ServoReading, to_radians
+from midstride.devices.robots.servos.family import RADIANS_PER_COUNT, ServoFamily, ServoModel, ServoReading, to_radians
 
-_IDENTITY = Struct("<H4xB3xBB32xIII")  # from 0: model, firmware, drive mode, mode, top speed, highest and lowest goal
+# From 0: model, firmware, drive mode, mode, top speed, highest and lowest goal, and the position's P gain.
+_IDENTITY = Struct("<H4xB3xBB32xIII28xH")
 _STATE = Struct("<hii8xHB")  # from 126: current or load, speed, position, voltage, temperature
 _SPEED_UNIT = 0.229 * tau / 60  # rad/s. The top speed is each servo's own Velocity Limit
 _LOAD_UNIT = 0.001
-_MODES = {1: "velocity", 3: "position"}
+_MODES = {0: "current", 1: "velocity", 3: "position", 4: "extended position", 5: "current-based position", 16: "PWM"}
+_GAIN_PER_P = 1 / (128 * 885 * RADIANS_PER_COUNT)  # P / 128 for each count of error, where full torque is 885
+_FACTORY_P = 800
+_XM430_FREE_SPEED = 4.8  # rad/s. A Velocity Limit below that was probably lowered by its owner
 _TIME_BASED_PROFILE = 0x04  # in Drive Mode
 _HARDWARE_ERROR = 0x80  # in a reply's status byte
 _HEADER = b"\xff\xff\xfd"
@@ -28,7 +32,7 @@ _CURRENTS: dict[int, tuple[float | None, float]] = {
     **dict.fromkeys((1190, 1200, 1210, 1220, 1230, 1240), (0.001, 2.4)),  # XL330, XC330
     **dict.fromkeys((1040, 1050), (0.00134, 1.0)),  # XH430-V
     **dict.fromkeys((1000, 1001, 1010, 1011, 1020, 1030, 1270, 1280), (0.00269, 3.3)),  # the other 430s
-    **dict.fromkeys((1100, 1101, 1110, 1111, 1120, 1130, 1140, 1150, 1170, 1180), (0.00269, 5.6)),  # the 540s
+    **dict.fromkeys((1100, 1101, 1110, 1111, 1120, 1130, 1140, 1150, 1170, 1180, 1310), (0.00269, 5.6)),  # 540s
 }
 
 
@@ -65,7 +69,7 @@ class _DynamixelPackets:
 
 
 def _model(identity: bytes) -> ServoModel:
-    number, firmware, drive_mode, mode, top_speed, highest, lowest = _IDENTITY.unpack(identity)
+    number, firmware, drive_mode, mode, top_speed, highest, lowest, p_gain = _IDENTITY.unpack(identity)
     if number not in _CURRENTS:
         raise ValueError(f"is model {number}. Only the X series is supported")
     if firmware < 38:
@@ -74,7 +78,15 @@ def _model(identity: bytes) -> ServoModel:
         raise ValueError("has a time-based profile, which cannot cap its speed. Clear bit 2 of its Drive Mode")
     amperes, top_current = _CURRENTS[number]
     return ServoModel(
-        number, _MODES.get(mode, str(mode)), lowest, highest, _SPEED_UNIT, top_speed * _SPEED_UNIT, amperes, top_current
+        number,
+        _MODES.get(mode, str(mode)),
+        lowest,
+        highest,
+        _SPEED_UNIT,
+        top_speed * _SPEED_UNIT,
+        amperes,
+        top_current,
+        gain=_GAIN_PER_P * (p_gain or _FACTORY_P),
     )
 
 
@@ -93,13 +105,15 @@ def _alarm(status: int) -> str:
 FAMILY = ServoFamily(
     name="Dynamixel",
     tool="DYNAMIXEL Wizard",
-    bauds=(57600, 1000000, 115200, 2000000, 3000000, 4000000, 9600),
+    bauds=(57600, 1000000, 115200, 2000000, 3000000, 4000000, 4500000, 9600),
     packets=_DynamixelPackets,
     identity=Register(0, _IDENTITY.size),
     model=_model,
     state=Register(126, _STATE.size),
     reading=_reading,
+    lag_s=lambda model, volts: 1 / (model.gain * max(model.top_speed, _XM430_FREE_SPEED)),
     alarm=_alarm,
+    overload=0,
     weak_checksum=False,
     torque=Register(64, 1),
     speed_cap=Register(112, 4),

@@ -12,13 +12,14 @@ from midstride.runtime.errors import BadInput
 
 RADIANS_PER_COUNT = tau / 4096
 _CENTRE = 2048  # the count at 0 rad
+_HEAVIEST_LOAD = 0.5  # of full torque. An SO-101 on 5 V takes 0.39 when it is stretched out
 
 
 def to_counts(radians: float) -> int:
     return round(radians / RADIANS_PER_COUNT) + _CENTRE
 
 
-def to_radians(counts: int) -> float:
+def to_radians(counts: float) -> float:
     return (counts - _CENTRE) * RADIANS_PER_COUNT
 
 
@@ -27,7 +28,7 @@ class ServoModel(NamedTuple):
 
     number: int
     mode: str
-    """"position", "velocity", or the maker's number for any other."""
+    """"position", "velocity", or the maker's name for any other."""
     lowest: int
     highest: int
     """The goal positions that it accepts, in counts."""
@@ -39,6 +40,15 @@ class ServoModel(NamedTuple):
     """Per unit of current. None if it reports its load instead."""
     top_current: float
     """The highest that its maker allows for, in amperes."""
+    gain: float
+    """Of its position controller: the share of full torque for each radian of error."""
+    torque_limit: float = 1.0
+    """The share of full torque that it is set to allow."""
+
+    @property
+    def heaviest_lead(self) -> float:
+        """How far a joint may sag under a load that it can hold for long, in radians."""
+        return _HEAVIEST_LOAD / self.gain
 
 
 class ServoReading(NamedTuple):
@@ -69,8 +79,12 @@ class ServoFamily:
     state: Register
     """The block that is read each period."""
     reading: Callable[[ServoModel, bytes], ServoReading]
+    lag_s: Callable[[ServoModel, float], float]
+    """How long a free joint trails a moving goal, at a supply of so many volts."""
     alarm: Callable[[int], str]
     """From a reply's status byte; empty if all is well."""
+    overload: int
+    """The status bit that a long grasp may raise, and that leaves the servo working. 0 if there is none."""
     weak_checksum: bool
     """Whether corrupt replies can pass the checksum, so that readings need a plausibility filter."""
     torque: Register

@@ -16,10 +16,18 @@ _PING, _SYNC_READ, _SYNC_WRITE = 0x01, 0x82, 0x83
 _SHORTEST_REPLY = 6
 _LONGEST_LENGTH = 250
 _HIGHEST_STATUS = 0x7F
-_IDENTITY = Struct("<3xH4xHH5xB14xB")  # from 0: model, lowest and highest goal, phase, mode
+_IDENTITY = Struct("<3xH4xHH3xHB2xB11xB")  # from 0: model, lowest and highest goal, torque limit, phase, P, mode
 _STATE = Struct("<HH2xBB5xH")  # from 56: position, speed, voltage, temperature, current
 _CURRENT_UNIT_A = 0.0065
 _FINE_SPEED = 0x04  # in Phase: speeds are in counts a second, not in fifties of them
+_MODES = {0: "position", 1: "velocity (wheel)", 2: "PWM", 3: "step"}
+_SERIES = (6, 8, 9)  # a model number's low byte: SMCL, SMBL and STS share the registers used here
+_FACTORY_P = 32
+
+# Rhoban's measurements of the 7.4 V STS3215 (Rhoban/bam). The 12 V version is wound to turn about as fast.
+_GAIN_PER_P = 0.166
+_FREE_SPEED_PER_VOLT = 0.746  # rad/s
+RATED_VOLTS = 7.4
 
 # Ceilings in rad/s and A, which only catch a limit in the wrong unit. With 1:345 gears, an STS3215 turns freely at
 # 5.5 rad/s (the 7.4 V version, by DFRobot's specification of its SER0069) or 4.7 rad/s (the 12 V version, by
@@ -29,6 +37,7 @@ _STS3215_TOPS = (6.0, 3.25)
 # A generous guess for the other models. Feetech's specification gives an STS3250 7.9 rad/s.
 _OTHER_TOPS = (12.0, 14.0)
 _ALARMS = {1: "a bad supply voltage", 2: "an encoder fault", 4: "overheating", 8: "overcurrent", 32: "an overload"}
+_OVERLOAD = 32
 
 
 def _checksum(body: Sequence[int]) -> int:
@@ -77,13 +86,29 @@ class _FeetechPackets:
 
 
 def _model(identity: bytes) -> ServoModel:
-    number, lowest, highest, phase, mode = _IDENTITY.unpack(identity)
+    number, lowest, highest, torque_limit, phase, p_gain, mode = _IDENTITY.unpack(identity)
     if identity[2]:
         raise ValueError("is of the big-endian SCS series. Only STS and SMS servos are supported")
+    if number & 0xFF not in _SERIES:
+        raise ValueError(f"is model {number}, which is not supported. Only STS and SMS servos are, and not HLS or SCS")
     speed_unit = RADIANS_PER_COUNT * (1 if phase & _FINE_SPEED else 50)
-    named = "position" if mode == 0 else str(mode)
     top_speed, top_current = _STS3215_TOPS if number == _STS3215 else _OTHER_TOPS
-    return ServoModel(number, named, lowest, highest or 4095, speed_unit, top_speed, _CURRENT_UNIT_A, top_current)
+    return ServoModel(
+        number,
+        _MODES.get(mode, str(mode)),
+        lowest,
+        highest or 4095,
+        speed_unit,
+        top_speed,
+        _CURRENT_UNIT_A,
+        top_current,
+        gain=_GAIN_PER_P * (p_gain or _FACTORY_P),
+        torque_limit=torque_limit / 1000,
+    )
+
+
+def _lag_s(model: ServoModel, volts: float) -> float:
+    return 1 / (model.gain * _FREE_SPEED_PER_VOLT * min(volts, RATED_VOLTS))
 
 
 def _signed(word: int) -> int:
@@ -105,13 +130,15 @@ def _reading(model: ServoModel, state: bytes) -> ServoReading:
 FAMILY = ServoFamily(
     name="Feetech",
     tool="Feetech's FD software",
-    bauds=(1000000, 500000, 250000, 128000, 115200, 76800, 57600, 38400),
+    bauds=(1000000, 500000, 250000, 128000, 115200, 76800, 57600, 38400, 19200),
     packets=_FeetechPackets,
     identity=Register(0, _IDENTITY.size),
     model=_model,
     state=Register(56, _STATE.size),
     reading=_reading,
+    lag_s=_lag_s,
     alarm=lambda status: " and ".join(alarm for bit, alarm in _ALARMS.items() if status & bit),
+    overload=_OVERLOAD,
     weak_checksum=True,
     torque=Register(40, 1),
     speed_cap=Register(46, 2),

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import pi
 
 from midstride.devices.device import DeviceFault
 from midstride.devices.robots.interface import ReplyTimeout
 from midstride.devices.robots.port import Port
 from midstride.devices.robots.servos.bus import Bus, Register, Reply
 from midstride.devices.robots.servos.family import ServoFamily, ServoModel, ServoReading, to_counts
+from midstride.devices.robots.servos.goal import Goal
 from midstride.devices.robots.servos.joint import Joint
 from midstride.devices.robots.servos.reading_filter import JumpFilter, possible
 from midstride.runtime.durations import NEVER, Nanos, nanos
@@ -26,9 +28,10 @@ class Servo:
     reading: ServoReading = field(init=False)
     read_at_ns: Nanos = -NEVER
     timeout: ReplyTimeout = field(default_factory=ReplyTimeout)
-    goal_rad: float = 0.0
-    goal_at_reading_rad: float = 0.0
-    """Commands count from here, not from the measured position, so that a loaded joint at rest does not sag away."""
+    goal: Goal | None = None
+    """In position mode, from when it is engaged until it is halted."""
+    found_speed_cap: int | None = None
+    """What to put back, while the register holds this driver's own cap."""
     verified: bool = True
     """False after a silence, in which it may have rebooted, until its settings are found unchanged."""
     powered: bool | None = None
@@ -41,6 +44,14 @@ class Servo:
     def speed_cap(self) -> int:
         """The joint's speed limit, in the servo's own unit."""
         return int(self.joint.speed / self.model.speed_unit)
+
+    def goal_counts(self, angle: float) -> int:
+        """For the goal register, which takes only what is within the servo's own limits."""
+        return min(max(self.joint.counts(angle), self.model.lowest), self.model.highest)
+
+    def near(self, goal: float, reach: float) -> float:
+        """The goal, brought within `reach` of the position last read."""
+        return min(max(goal, self.reading.position - reach), self.reading.position + reach)
 
 
 class ServoGroup:
@@ -86,6 +97,20 @@ class ServoGroup:
             servo.powered = bool(replies[servo_id].data[0]) if servo_id in replies else None
         return list(replies)
 
+    def read_values(self, register: Register, ids: Iterable[int]) -> dict[int, int]:
+        """A register of each servo that answers. Where corrupt replies can pass, two reads must agree."""
+        asked = list(ids)
+        values: dict[int, int] = {}
+        earlier: dict[int, int] = {}
+        for _ in range(TRIES):
+            replies = self.bus.read(register, [servo_id for servo_id in asked if servo_id not in values], 2)
+            for servo_id, reply in replies.items():
+                value = register.within(register, reply.data)
+                if not self.family.weak_checksum or earlier.get(servo_id) == value:
+                    values[servo_id] = value
+                earlier[servo_id] = value
+        return values
+
     def write_checked(self, register: Register, values: Mapping[int, int], clear_watchdog: bool = False) -> list[int]:
         """Write, and read back. Returns the servos that never confirmed."""
         pending = dict(values)
@@ -108,16 +133,6 @@ class ServoGroup:
         if unconfirmed:
             raise DeviceFault(f"{self.names(unconfirmed)} did not take register {register.address}.")
 
-    def standstill_goals(self, ids: Iterable[int]) -> dict[int, int]:
-        """For the goal register: no speed, or the position last read."""
-        if self.mode == "velocity":
-            return dict.fromkeys(ids, 0)
-        goals = {}
-        for servo_id in ids:
-            servo = self.servos[servo_id]
-            goals[servo_id] = min(max(to_counts(servo.reading.position), servo.model.lowest), servo.model.highest)
-        return goals
-
     def _accept_state(self, reply: Reply) -> bool:
         servo = self.servos[reply.servo]
         now = self.port.now()
@@ -130,8 +145,20 @@ class ServoGroup:
                 if servo.jumps.believed:
                     self.bus.errors[reply.servo, "doubted"] += 1
                 return False
-        servo.reading = reading
+        if self.mode == "position" and self._past_seam(servo, reading.position):
+            self.alarm = (
+                f"The servo {servo} reads {to_counts(reading.position)}, and has passed the seam of its encoder, "
+                "between 4095 and 0. Bring the joint near the middle of its travel, and switch its power off and on. "
+                "If that travel includes the seam, calibrate it again."
+            )
+        servo.reading = reading._replace(position=reading.position - servo.joint.zero)
         servo.read_at_ns = now
-        if reply.status and (alarm := self.family.alarm(reply.status)):
+        status = reply.status & ~self.family.overload if servo.joint.grip else reply.status
+        if status and (alarm := self.family.alarm(status)):
             self.alarm = f"The servo {servo} reports {alarm}."
         return True
+
+    def _past_seam(self, servo: Servo, position: float) -> bool:
+        """`position` is from the servo's centre. At the seam a reading either counts on, or wraps around."""
+        wrapped = self.is_fresh(servo) and abs(position - servo.joint.zero - servo.reading.position) > 1.5 * pi
+        return wrapped or not -pi <= position < pi

@@ -4,19 +4,20 @@ from collections import Counter
 from math import ceil
 
 from midstride.devices.device import DeviceFault
+from midstride.devices.guard.blocked import BlockWatch, JointState, StandstillWatch
 from midstride.devices.guard.channels import Channel
-from midstride.devices.guard.reach import Range
 from midstride.devices.guard.stall import StallLimit
 from midstride.devices.robots.interface import ReplyTimeout, Steps, StopGuarantees
 from midstride.devices.robots.port import wire_time
 from midstride.devices.robots.servos.bus import GAP_NS, MAX_ID, Reply
-from midstride.devices.robots.servos.family import ServoModel, to_counts
+from midstride.devices.robots.servos.family import ServoModel
+from midstride.devices.robots.servos.goal import Goal, step_limit
 from midstride.devices.robots.servos.group import TRIES, Servo, ServoGroup
 from midstride.devices.robots.servos.health import HealthCheck
 from midstride.devices.robots.servos.joint import check_fit, input_channels
 from midstride.devices.robots.servos.reading_filter import JumpFilter
 from midstride.devices.robots.servos.stopping import ServoStop
-from midstride.runtime.durations import Nanos
+from midstride.runtime.durations import NEVER, Nanos
 
 _WATCHDOG_UNIT_S = 0.02
 
@@ -34,12 +35,15 @@ class ServoInterface:
         self.watchdog_s = self._watchdog_units * _WATCHDOG_UNIT_S if group.family.watchdog else None
         self._health = HealthCheck(group, self._watchdog_units)
         self._stop = ServoStop(group, safe_state)
+        self._watch: BlockWatch = StandstillWatch()
         self._joints = [servo.joint for servo in group.servos.values()]
         self.inputs: list[Channel] = []
         self.outputs = [Channel(joint.name, "rad/s", -joint.speed, joint.speed) for joint in self._joints]
         self.stall_limits: list[StallLimit] = []
         self.unchecked_limits: list[str] = []
         self._engaged = False
+        self._was_limp = False
+        """Whether some servo had no torque until it was last engaged."""
         self._all_read = False
         """Whether the last read gave the position of every servo."""
         self._inherited = False
@@ -49,6 +53,11 @@ class ServoInterface:
     def errors(self) -> Counter[str]:
         by_servo = self._bus.errors.items()
         return Counter({f"{self._servos[servo_id]} {kind}": count for (servo_id, kind), count in by_servo})
+
+    @property
+    def finds_blocks(self) -> bool:
+        """Whether a blocked joint is found by its position, with no limit on its stall current."""
+        return self._group.mode == "position"
 
     def connect(self) -> Steps:
         replies: dict[int, Reply] = {}
@@ -64,6 +73,7 @@ class ServoInterface:
             servo.model = self._identify(servo, replies[servo_id].data)
             servo.timeout = ReplyTimeout()
             servo.jumps = JumpFilter(servo.joint.speed)
+            servo.read_at_ns = -NEVER
         self._inherited = not self.inputs
         self.inputs = [
             channel for servo in self._servos.values() for channel in input_channels(servo.joint, servo.model)
@@ -78,18 +88,25 @@ class ServoInterface:
     def engage(self) -> Steps:
         group, family, servos = self._group, self._family, self._servos
         self._engaged = False
+        self._stop.note_speed_caps()
+        yield
         group.write_or_fault(family.speed_cap, {servo_id: servo.speed_cap for servo_id, servo in servos.items()})
         yield
+        carrying = self._carrying_goals()
         # The rest is one piece, so that no joint has time to move between its reading and its torque.
         group.require_all(group.read_states(servos, TRIES), "stopped answering")
+        goals = {servo_id: self._first_goal(servo, carrying.get(servo_id)) for servo_id, servo in servos.items()}
         for servo in servos.values():
-            servo.goal_rad = servo.goal_at_reading_rad = servo.reading.position
             servo.verified = True
             servo.powered = None
+        limp = [servo_id not in carrying for servo_id in servos]
+        self._was_limp = any(limp)
+        if states := self._joint_states():
+            self._watch.begin(self.port.now(), states, limp)
         self._stop.heat_cutoff.cancel()
         self._engaged = True
         self._all_read = True
-        group.write_or_fault(group.goal_register, group.standstill_goals(servos), clear_watchdog=True)
+        group.write_or_fault(group.goal_register, goals, clear_watchdog=True)
         if family.watchdog:
             group.write_or_fault(family.watchdog, dict.fromkeys(servos, self._watchdog_units))
         group.write_or_fault(family.torque, dict.fromkeys(servos, 1))
@@ -117,8 +134,11 @@ class ServoInterface:
             return None
         values: list[float] = []
         for servo in servos.values():
-            servo.goal_at_reading_rad = servo.goal_rad
+            if servo.goal:
+                servo.goal.note_reading(servo.read_at_ns, servo.reading.position)
             values += servo.reading
+        if states := self._joint_states():
+            self._watch.check(now, states)
         return values
 
     def command(self, values: list[float]) -> None:
@@ -126,9 +146,8 @@ class ServoInterface:
         for speed, (servo_id, servo) in zip(values, self._servos.items(), strict=True):
             if servo.joint.range is None:
                 goals[servo_id] = int(speed / servo.model.speed_unit)
-            elif self._all_read and self._group.is_fresh(servo):  # without a reading, nobody knows what a small step is
-                servo.goal_rad = self._next_goal_rad(servo, servo.joint.range, speed)
-                goals[servo_id] = to_counts(servo.goal_rad)
+            elif servo.goal and self._all_read and self._group.is_fresh(servo):  # or nobody knows what a small step is
+                goals[servo_id] = servo.goal_counts(servo.goal.move(self.port.now(), speed))
         self._bus.write(self._group.goal_register, goals)
 
     def command_time(self) -> Nanos:
@@ -144,7 +163,7 @@ class ServoInterface:
 
     def halt(self) -> None:
         try:
-            self._stop.halt(self._engaged, self._inherited)
+            self._stop.halt(self._engaged, self._inherited, dict(zip(self._servos, self._watch.strains, strict=False)))
         finally:
             self._engaged = False
             self._inherited = False
@@ -186,8 +205,8 @@ class ServoInterface:
         if self.watchdog_s:
             host_lost = f"the bus watchdog stops the servos after {self.watchdog_s * 1000:.0f} ms, with torque on"
         else:
-            step = max(joint.step for joint in self._joints)
-            host_lost = f"NO WATCHDOG: the servos finish a step of at most {step:g} rad, then hold with torque on"
+            step = max(step_limit(servo.joint, servo.model, self._group.period_s) for servo in self._servos.values())
+            host_lost = f"NO WATCHDOG: the servos finish a step of at most {step:.2g} rad, then hold with torque on"
         holds = self._stop.safe_state == "hold"
         stop = "hold their position, with torque on" if holds else "lose torque, so an arm will fall"
         return StopGuarantees(
@@ -203,7 +222,7 @@ class ServoInterface:
         try:
             model = self._family.model(identity)
             if model.mode != mode:
-                raise ValueError(f"is in mode {model.mode}, not {mode}. Change that with {self._family.tool}")
+                raise ValueError(f"is in {model.mode} mode, not {mode} mode. Change that with {self._family.tool}")
             check_fit(servo.joint, model)
         except ValueError as error:
             raise DeviceFault(f"The servo {servo} {error}.") from None
@@ -211,10 +230,37 @@ class ServoInterface:
             raise DeviceFault(f"The servo {servo} is not the model that this run began with. Is this another robot?")
         return model
 
-    def _next_goal_rad(self, servo: Servo, joint_range: Range, speed: float) -> float:
-        """One period further at this speed, within the joint's range and within a `step` of where it is."""
-        start = servo.goal_at_reading_rad
-        low = max(joint_range[0], servo.reading.position - servo.joint.step)
-        high = min(joint_range[1], servo.reading.position + servo.joint.step)
-        # A goal that is already outside these bounds may stay, or move toward them.
-        return min(max(start + speed * self._group.period_s, min(low, start)), max(high, start))
+    def _carrying_goals(self) -> dict[int, float]:
+        """The goal of each position servo that has torque. Its distance from the joint is what holds the load."""
+        group = self._group
+        if group.mode != "position":
+            return {}
+        torques = group.read_values(self._family.torque, self._servos)
+        powered = [servo_id for servo_id, torque in torques.items() if torque]
+        counts = group.read_values(group.goal_register, powered)
+        answered = [servo_id for servo_id, torque in torques.items() if servo_id in counts or not torque]
+        group.require_all(answered, "stopped answering")
+        goals = {}
+        for servo_id in powered:
+            servo = self._servos[servo_id]
+            if servo.goal:  # its watchdog has tripped, and let go of the goal
+                goals[servo_id] = servo.goal.holding(self.port.now(), strain=0.0)
+            else:
+                goals[servo_id] = servo.joint.angle(counts[servo_id])
+        return goals
+
+    def _first_goal(self, servo: Servo, carrying: float | None) -> int:
+        """Begin the servo's `goal`, and return what to write so that it stands still."""
+        if servo.joint.range is None:
+            return 0
+        joint, model, period_s = servo.joint, servo.model, self._group.period_s
+        position = servo.reading.position
+        reach = max(step_limit(joint, model, period_s), model.heaviest_lead)
+        counts = servo.goal_counts(position if carrying is None else servo.near(carrying, reach))
+        lag_s = self._family.lag_s(model, max(servo.reading.voltage, 1.0))
+        servo.goal = Goal(joint, model, period_s, lag_s, self.port.now(), joint.angle(counts), position)
+        return counts
+
+    def _joint_states(self) -> list[JointState]:
+        """Empty unless the servos are engaged in position mode."""
+        return [servo.goal.state(str(servo)) for servo in self._servos.values() if servo.goal]

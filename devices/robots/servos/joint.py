@@ -3,13 +3,14 @@
 from math import ceil, floor
 from typing import NamedTuple
 
+from midstride.devices.guard.blocked import BLOCKED_RAD
 from midstride.devices.guard.channels import Channel
 from midstride.devices.guard.reach import UNBOUNDED, Range, refuse_unreachable
 from midstride.devices.robots.servos.family import ServoModel, to_counts, to_radians
 from midstride.runtime.errors import BadInput
 
 RANGE_MARGIN_RAD = 0.1
-"""Goals stay within a joint's range. The guard trips this far outside it."""
+"""Goals stay within a joint's range. The guard trips this far outside it, or as far as the servo may sag."""
 _HOTTEST_C = 80.0  # as they leave the factory, both makers' servos shut themselves down by then
 
 
@@ -17,25 +18,40 @@ class Joint(NamedTuple):
     name: str
     id: int
     range: Range | None
-    """In radians from the servo's centre. None in velocity mode."""
+    """In radians from `zero`. None in velocity mode."""
     speed: float
     """In rad/s."""
     temperature: float
     """In °C."""
-    step: float
+    step: float | None = None
     """The furthest that a goal is ever moved from the present position, in radians."""
+    blocked: float = BLOCKED_RAD
+    """How far it may be held back, in radians."""
     current: float | None = None
     stall_current: float | None = None
     """In amperes."""
     load: float | None = None
     """A share of full load, for a servo that reports no current."""
+    grip: float = 0.0
+    """For a gripper, the share of full torque with which it squeezes."""
+    zero: float = 0.0
+    """Where its angle is 0, in radians from the servo's centre."""
+
+    def counts(self, angle: float) -> int:
+        return to_counts(angle + self.zero)
+
+    def angle(self, counts: int) -> float:
+        return to_radians(counts) - self.zero
 
 
 def check_fit(joint: Joint, model: ServoModel) -> None:
     """Raises ValueError, with a clause about the servo, if it cannot keep to the joint's range and speed."""
-    if joint.range and not model.lowest <= to_counts(joint.range[0]) <= to_counts(joint.range[1]) <= model.highest:
-        low = ceil(to_radians(model.lowest) * 100) / 100
-        high = floor(to_radians(model.highest) * 100) / 100
+    if (
+        joint.range
+        and not model.lowest <= joint.counts(joint.range[0]) <= joint.counts(joint.range[1]) <= model.highest
+    ):
+        low = ceil(joint.angle(model.lowest) * 100) / 100
+        high = floor(joint.angle(model.highest) * 100) / 100
         raise ValueError(f"accepts only {low} to {high} rad. Narrow its range to that")
     if not model.speed_unit <= joint.speed <= model.top_speed:
         raise ValueError(
@@ -49,9 +65,10 @@ def input_channels(joint: Joint, model: ServoModel) -> list[Channel]:
     effort = _current_channel(joint, model) if model.amperes else _load_channel(joint)
     _check_reach(joint, "temperature", joint.temperature, _HOTTEST_C, "degC")
     low, high = joint.range or UNBOUNDED
+    margin = max(RANGE_MARGIN_RAD, model.heaviest_lead)
     fastest = 1.5 * joint.speed + 0.3  # commands keep to the limit; a servo overshoots it, and measures speed coarsely
     return [
-        Channel(f"{joint.name}.position", "rad", low - RANGE_MARGIN_RAD, high + RANGE_MARGIN_RAD),
+        Channel(f"{joint.name}.position", "rad", low - margin, high + margin),
         Channel(f"{joint.name}.speed", "rad/s", -fastest, fastest),
         effort,
         Channel(f"{joint.name}.temperature", "degC", high=joint.temperature),

@@ -10,7 +10,8 @@ from midstride.runtime.durations import SECOND, Nanos
 def possible(reading: ServoReading) -> bool:
     """Whether any servo could report this."""
     position, speed, current, temperature, voltage = reading
-    return -pi <= position < pi and abs(speed) < 30 and abs(current) < 14 and temperature < 130 and 2 < voltage < 30
+    within_a_turn = abs(position) < 3 * pi  # of the seam, past which some servos count on
+    return within_a_turn and abs(speed) < 30 and abs(current) < 14 and temperature < 130 and 2 < voltage < 30
 
 
 class _TimedReading(NamedTuple):

@@ -12,6 +12,7 @@ from midstride.devices.device import DeviceFault
 from midstride.devices.robots.interface import RobotInterface
 from midstride.devices.robots.port import SerialPort, latency_timer
 from midstride.devices.robots.serial_robot import wait_for_reading
+from midstride.devices.robots.servos.interface import ServoInterface
 from midstride.runtime.durations import SECOND, Nanos, format_seconds, nanos
 from midstride.runtime.errors import BadInput
 
@@ -27,6 +28,8 @@ def check_robot(checkup: Checkup, world: RobotSettings) -> None:
             assert isinstance(interface.port, SerialPort)
             _check_port(checkup, interface.port, world.emulated)
             _check_readings(checkup, interface)
+            for notice in robot.notices:
+                checkup.warn("robot", notice.rstrip("."))
             checkup.warn_of_unchecked_limits(interface.unchecked_limits)
             _check_stall_limits(checkup, interface)
             _check_line(checkup, interface, robot.period_s)
@@ -70,7 +73,8 @@ def _check_readings(checkup: Checkup, interface: RobotInterface) -> None:
 
 def _check_stall_limits(checkup: Checkup, interface: RobotInterface) -> None:
     units = {channel.unit for channel in interface.inputs}
-    if "A" in units and units & {"rad/s", "m/s"} and not interface.stall_limits:
+    by_position = isinstance(interface, ServoInterface) and interface.finds_blocks
+    if not by_position and "A" in units and units & {"rad/s", "m/s"} and not interface.stall_limits:
         found = "a jammed motor that stays under the limit on current goes on pushing. Add stall_current to the limits"
         checkup.warn("jams", found)
 

@@ -6,6 +6,7 @@ from midstride.config.worlds.given import GivenSettings
 from midstride.config.worlds.gym import GymSettings
 from midstride.config.worlds.plants import CritterbotSettings, GridSettings, RaceCarSettings
 from midstride.config.worlds.servos import ServoSettings
+from midstride.config.worlds.so101 import So101Settings
 from midstride.devices.robots.servos.families import FAMILIES
 
 KINDS: dict[str, type[WorldSettings]] = {
@@ -15,5 +16,6 @@ KINDS: dict[str, type[WorldSettings]] = {
     "grid": GridSettings,
     "racecar": RaceCarSettings,
     "arduino": ArduinoSettings,
+    "so101": So101Settings,
     **dict.fromkeys(FAMILIES, ServoSettings),
 }

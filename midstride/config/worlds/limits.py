@@ -9,7 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 from midstride.config.settings import PositiveDuration, Word
 from midstride.config.worlds.fields import Limit, Wait
 from midstride.config.worlds.robots import RESET_TIMEOUT_S, default_watchdog_s
-from midstride.config.worlds.servos import STEP_RAD, JointSettings, ServoLimits
+from midstride.config.worlds.servos import JointSettings, ServoLimits
+from midstride.config.worlds.so101 import So101JointSettings, WorkspaceSettings
+from midstride.devices.guard.blocked import BLOCKED_RAD
 from midstride.devices.guard.ramp import RAMP_S
 from midstride.devices.guard.reach import Range, show_limit
 from midstride.devices.guard.silence import SILENCE_S
@@ -19,7 +21,7 @@ from midstride.runtime.errors import BadInput
 from midstride.runtime.json_types import Tables
 
 Value = TypeVar("Value")
-_ROBOT_KINDS = ("arduino", *FAMILIES)
+_ROBOT_KINDS = ("arduino", "so101", *FAMILIES)
 _Rearm = Annotated[Literal["manual", "auto"], Word]
 
 
@@ -30,8 +32,11 @@ def tighter_limits(stored: Tables, present: Tables) -> tuple[Tables, list[str]]:
     Raises BadInput if a value is malformed, or if two ranges have nothing in common.
     """
     merger = _Merger(stored, present)
-    if str(stored.get("kind")) in FAMILIES:
-        merger.merge_servo_limits()
+    if stored.get("kind") == "so101":
+        merger.merge_servo_limits(dict[str, So101JointSettings])
+        merger.merge_workspace()
+    elif str(stored.get("kind")) in FAMILIES:
+        merger.merge_servo_limits(dict[str, JointSettings])
     else:
         merger.merge_channel_limits()
     merger.merge_hardware()
@@ -57,9 +62,9 @@ class _Merger:
             if limit and limit != old.get(name):
                 self.merged.setdefault("limits", {})[name] = list(limit)
 
-    def merge_servo_limits(self) -> None:
+    def merge_servo_limits(self, joints_shape: object) -> None:
         old, new = self._both("limits", ServoLimits, ServoLimits())
-        old_joints, new_joints = self._both("joints", dict[str, JointSettings], dict[str, JointSettings]())
+        old_joints, new_joints = self._both("joints", joints_shape, dict[str, JointSettings]())
         # A limit belongs to the servo, whatever its joint is called now.
         new_by_id = {joint.id: joint for joint in new_joints.values()}
         pairs = {
@@ -67,7 +72,7 @@ class _Merger:
             for name, joint in old_joints.items()
         }
         for key in ServoLimits.model_fields:
-            default = STEP_RAD if key == "step" else None
+            default = BLOCKED_RAD if key == "blocked" else None
             old_shared = getattr(old, key) or default
             new_shared = getattr(new, key) or default
             shared = self._choose(f"limits.{key}", old_shared, new_shared, min, _show_number)
@@ -83,6 +88,15 @@ class _Merger:
             limit = self._overlap(f"joints.{name}.range", old_joint.range, new_joint.range)
             if limit and limit != old_joint.range:
                 self.merged["joints"][name]["range"] = list(limit)
+
+    def merge_workspace(self) -> None:
+        old: WorkspaceSettings | None
+        old, new = self._both("workspace", WorkspaceSettings, None)
+        if old and new:
+            for axis in "xyz":
+                side = self._overlap(f"workspace.{axis}", getattr(old, axis), getattr(new, axis))
+                self.merged["workspace"][axis] = list(side or ())
+            self.merged["workspace"]["speed"] = self._choose("workspace.speed", old.speed, new.speed, min, _show_number)
 
     def merge_hardware(self) -> None:
         """A Gymnasium world is hardware if either table says so."""

@@ -71,6 +71,11 @@ class RobotSettings(WorldSettings):
             raise ValueError("`reply_timeout` can be at most 100ms, since the guard waits for it too.")
         return self
 
+    @classmethod
+    def family_of(cls, kind: str) -> str:
+        """The kind of hardware that a kind of world is made of."""
+        return kind
+
     @property
     def default_period_s(self) -> float:
         raise NotImplementedError
@@ -124,7 +129,7 @@ class RobotSettings(WorldSettings):
         """The emulated robot that fits this file."""
         ids, mode = self._emulated_motors()
         return self.emulator.config(
-            self.kind, self.baud, ids, mode, self._twin_by_default(), self._emulated_calibration()
+            self.family_of(self.kind), self.baud, ids, mode, self._twin_by_default(), self._emulated_calibration()
         )
 
     def twin(self) -> "Twin | None":

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from midstride.config.settings import Table, Word
+from midstride.config.settings import Share, Table, Word
 from midstride.config.worlds.fields import Limit, ServoId
 from midstride.config.worlds.robots import RobotSettings
 from midstride.devices.robots.servos.families import FAMILIES
@@ -14,9 +14,10 @@ from midstride.runtime.json_types import Tables
 if TYPE_CHECKING:
     from midstride.devices.robots.interface import RobotInterface
     from midstride.devices.robots.port import Port
+    from midstride.devices.robots.servos.group import ServoGroup
+    from midstride.devices.robots.servos.joint import Joint
 
-STEP_RAD = 0.15
-"""The default of the `step` limit."""
+_GRIP = 0.22  # just under the 25% at which LeRobot has a gripper's servo report an overload
 
 _Positive = Annotated[float, Field(gt=0)]
 
@@ -36,6 +37,7 @@ class ServoLimits(Table):
     load: Annotated[_Positive, _at_most(1, "is a share of full load from 0 to 1, not percent.")] | None = None
     temperature: _Positive | None = None
     step: Annotated[_Positive, _at_most(0.5, "is in radians, not degrees or counts, from 0 to 0.5.")] | None = None
+    blocked: Annotated[_Positive, _at_most(3.2, "is in radians, not degrees or counts.")] | None = None
     stall_current: _Positive | None = None
 
 
@@ -44,6 +46,7 @@ class JointSettings(ServoLimits):
 
     id: ServoId
     range: Limit | None = None
+    grip: Share | None = None
 
 
 class ServoSettings(RobotSettings):
@@ -55,7 +58,7 @@ class ServoSettings(RobotSettings):
     @model_validator(mode="before")
     @classmethod
     def _default_baud(cls, table: Tables) -> Tables:
-        return {"baud": FAMILIES[table["kind"]].default_baud} | table
+        return {"baud": FAMILIES[cls.family_of(table["kind"])].default_baud} | table
 
     @model_validator(mode="after")
     def _check_joints(self) -> Self:
@@ -73,9 +76,10 @@ class ServoSettings(RobotSettings):
 
     @model_validator(mode="after")
     def _check_watchdog(self) -> Self:
-        if not FAMILIES[self.kind].has_watchdog and (self.mode != "position" or self.watchdog):
+        family = self.family_of(self.kind)
+        if not FAMILIES[family].has_watchdog and (self.mode != "position" or self.watchdog):
             raise ValueError(
-                f"{self.kind.capitalize()} servos have no watchdog, so they only ever get position goals a small step "
+                f"{family.capitalize()} servos have no watchdog, so they only ever get position goals a small step "
                 "away. Remove `mode` and `watchdog`."
             )
         return self
@@ -101,17 +105,30 @@ class ServoSettings(RobotSettings):
     def _limits_of(self, joint: JointSettings) -> dict[str, float]:
         """Those that are set: the joint's own, or else the robot's."""
         own = joint.model_dump(include=set(ServoLimits.model_fields), exclude_none=True)
-        return {"step": STEP_RAD} | self.limits.model_dump(exclude_none=True) | own
+        return self.limits.model_dump(exclude_none=True) | own
 
     def _emulated_motors(self) -> tuple[list[int], str]:
         return [joint.id for joint in self.joints.values()], self.mode
 
     def _interface(self, port: "Port") -> "RobotInterface":
+        from midstride.devices.robots.servos.interface import ServoInterface
+
+        return ServoInterface(self._group(port), self.safe_state, self.watchdog_s)
+
+    def _group(self, port: "Port") -> "ServoGroup":
         from midstride.devices.robots.servos.family import load_family
         from midstride.devices.robots.servos.group import ServoGroup
-        from midstride.devices.robots.servos.interface import ServoInterface
+
+        joints = [self._joint(name, joint) for name, joint in self.joints.items()]
+        return ServoGroup(port, load_family(self.family_of(self.kind)), joints, self.mode, self.period_s)
+
+    def _joint(self, name: str, joint: JointSettings) -> "Joint":
         from midstride.devices.robots.servos.joint import Joint
 
-        joints = [Joint(name, joint.id, joint.range, **self._limits_of(joint)) for name, joint in self.joints.items()]
-        group = ServoGroup(port, load_family(self.kind), joints, self.mode, self.period_s)
-        return ServoInterface(group, self.safe_state, self.watchdog_s)
+        grip = joint.grip
+        if grip is None:
+            grip = _GRIP if "gripper" in name.lower() and self.mode == "position" else 0.0
+        limits = self._limits_of(joint)
+        if grip and not joint.stall_current:  # standing still under load is its job
+            limits.pop("stall_current", None)
+        return Joint(name, joint.id, joint.range, grip=grip, **limits)
