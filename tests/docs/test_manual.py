@@ -124,7 +124,7 @@ def test_the_tutorial_works_and_so_do_the_snippets_that_use_its_files(tmp_path, 
     (reward,) = blocks(DOCS / "tutorial.md", "python")
     assert reward in (tmp_path / "task.py").read_text(encoding="utf-8")
     midstride.export("runs/first")
-    for page in ("guides/trained-agents.md", "reference/run-folder.md", "reference/commands.md"):
+    for page in ("guides/trained-agents.md", "guides/gymnasium.md", "reference/run-folder.md", "reference/commands.md"):
         run_snippets(DOCS / page)
 
 
