@@ -82,7 +82,7 @@ class SeparateShafts:
             motor.turn(STEP_NS / SECOND)
 
 
-class _Answer(NamedTuple):
+class _ServoAnswer(NamedTuple):
     servo_id: int
     error: int
     data: bytes
@@ -146,7 +146,7 @@ class EmulatedServoBus:
                 replies.append((self._model.return_delay_ns, self._model.wire.status(*answer)))
         return replies
 
-    def _execute(self, now: Nanos, instruction: Instruction) -> list[_Answer]:
+    def _execute(self, now: Nanos, instruction: Instruction) -> list[_ServoAnswer]:
         awake = {
             servo_id: servo
             for servo_id, servo in self.servos.items()
@@ -167,16 +167,16 @@ class EmulatedServoBus:
         elif code == packets.SYNC_READ:
             for servo_id in listed:
                 if servo_id in awake:
-                    answers.append(_Answer(servo_id, awake[servo_id].status, awake[servo_id].read(address, size)))
+                    answers.append(_ServoAnswer(servo_id, awake[servo_id].status, awake[servo_id].read(address, size)))
                 elif self._model.chained:
                     break
         elif code == packets.WRITE and target == packets.BROADCAST:
             for servo in awake.values():
                 servo.write(now, address, parameters[width:])
         elif code == packets.WRITE and target in awake:
-            answers.append(_Answer(target, awake[target].write(now, address, parameters[width:]), b""))
+            answers.append(_ServoAnswer(target, awake[target].write(now, address, parameters[width:]), b""))
         elif code == packets.READ and target in awake:
-            answers.append(_Answer(target, awake[target].status, awake[target].read(address, size)))
+            answers.append(_ServoAnswer(target, awake[target].status, awake[target].read(address, size)))
         elif code == packets.PING and target in awake:
-            answers.append(_Answer(target, awake[target].status, awake[target].ping()))
+            answers.append(_ServoAnswer(target, awake[target].status, awake[target].ping()))
         return answers
