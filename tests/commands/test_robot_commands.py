@@ -84,7 +84,6 @@ def test_the_command_line_prints_only_json_and_fails_on_a_missing_port(tmp_path)
     [
         ({}, "add --arm"),
         ({"arm": True, "period": "2ms"}, "bytes take 2.9 ms, longer than the period"),
-        ({"arm": True, "clock": "virtual"}, "virtual clock"),
         ({"arm": True, "set": {"run.placement": "inline"}}, "no watchdog"),
     ],
 )
@@ -96,12 +95,19 @@ def test_hardware_is_refused_before_it_moves(options, message, tmp_path):
     assert noted(record) == []
 
 
-@pytest.mark.parametrize("clock", [None, "wall"])
-def test_a_sweep_refuses_hardware(clock, tmp_path):
+def test_a_real_port_is_refused_on_the_virtual_clock_before_it_is_looked_for(tmp_path):
+    experiment = midstride.init("feetech", tmp_path)[0]
+    with pytest.raises(BadInput, match="virtual clock"):
+        midstride.run(experiment, steps=10, clock="virtual", arm=True, out=False, quiet=True)
+    with pytest.raises(BadInput, match="nor in a sweep"):
+        midstride.sweep(experiment, steps=10, out=tmp_path / "sweep")
+
+
+def test_a_sweep_on_the_wall_clock_refuses_hardware(tmp_path):
     experiment, record = midstride.init("feetech", tmp_path, emulator=True)[0], tmp_path / "record"
     changes = {"world.emulator.record": record, "world.reply_timeout": "50ms"}
-    with pytest.raises(BadInput, match=r"nor in a sweep|never moves hardware"):
-        midstride.sweep(experiment, steps=10, clock=clock, set=changes, out=tmp_path / "sweep")
+    with pytest.raises(BadInput, match="never moves hardware"):
+        midstride.sweep(experiment, steps=10, clock="wall", set=changes, out=tmp_path / "sweep")
     assert noted(record) == []
 
 

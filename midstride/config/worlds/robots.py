@@ -93,8 +93,12 @@ class RobotSettings(WorldSettings):
         return self.watchdog or default_watchdog_s(self.period_s)
 
     def on_virtual_clock(self) -> Self:
+        if not self.emulated:
+            raise BadInput(
+                'Hardware cannot run on the virtual clock, nor in a sweep. Use --clock wall, or port = "emulator".'
+            )
         settings = self.model_copy()
-        settings._in_memory = self.emulated
+        settings._in_memory = True
         return settings
 
     @contextmanager
