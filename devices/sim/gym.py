@@ -11,12 +11,13 @@ from midstride.devices.device import Device, Sample, SpaceValue
 from midstride.devices.device import GymEnv as GymEnv
 from midstride.devices.sim.gym_mistakes import check_result, check_spaces, refuse_old_api, reward_of
 from midstride.devices.sim.gym_period import UnclearPeriod, step_length_s
-from midstride.devices.spaces import Actions, action_copier
+from midstride.devices.spaces import Actions, action_copier, observation_copier
 from midstride.devices.usable_parts import usable_parts
 from midstride.runtime.durations import Nanos
+from midstride.runtime.errors import BadInput
 
 _CHECKED_STEPS = 5
-"""A mistake in the form of a result shows at once, and checking every step would slow the control path."""
+"""A full check would slow the control path, so later steps get one only if their result cannot be used."""
 
 
 class GymDevice(Device):
@@ -47,21 +48,20 @@ class GymDevice(Device):
         spec = self.env.spec
         self.episode_steps: float = spec.max_episode_steps if spec and spec.max_episode_steps else math.inf
         """The environment's own limit."""
+        self._copy_observation = observation_copier(self.observation_space)
         self._copy_action = action_copier(self.action_space)
         self._action: SpaceValue = actions.for_device(actions.safe)
         self._first_sample: Sample | None = None
         self._steps_to_check = _CHECKED_STEPS
 
     def reset(self, now: Nanos, rng: Generator) -> None:
-        first = not self._was_reset
         try:
-            result = self.env.reset(seed=int(rng.integers(2**31)) if first else None)
+            result = self.env.reset(seed=None if self._was_reset else int(rng.integers(2**31)))
         except (TypeError, ValueError) as error:
             refuse_old_api(self.env, "reset", error)
             raise
         self._was_reset = True
-        if first:
-            check_result(self.env, "reset", result, self.observation_space)
+        check_result(self.env, "reset", result, self.observation_space)
         self._first_sample = Sample(result[0])
 
     def write(self, now: Nanos, action: SpaceValue) -> None:
@@ -82,6 +82,11 @@ class GymDevice(Device):
             self._steps_to_check = max(self._steps_to_check - 1, 0)
             check_result(env, "step", result, self.observation_space)
         observation, reward, terminated, truncated, _ = result
+        try:
+            observation = self._copy_observation(observation)
+        except (BadInput, LookupError, TypeError, ValueError):
+            check_result(env, "step", result, self.observation_space)
+            raise
         if not isinstance(reward, float):
             reward = reward_of(env, reward)
         return Sample(observation, reward, terminated, truncated)

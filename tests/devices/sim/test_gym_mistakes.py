@@ -90,6 +90,21 @@ def test_a_wrong_result(kind, message):
         first_step(kind)
 
 
+@pytest.mark.parametrize("call", ["step", "reset"])
+@pytest.mark.parametrize("wrong", [{"pos": [1]}, {"position": [1, 2]}, {"position": [0.5]}, None])
+def test_a_mistake_that_shows_only_later(call, wrong):
+    class Later(envs.Dial):
+        observation_space = Dict(position=Box(0, 9, (1,), np.int32))
+        calls = 0
+
+        def observe(self):
+            self.calls += 1
+            return wrong if self.calls > 20 and (self.count > 0) == (call == "step") else {"position": [1]}
+
+    with pytest.raises(midstride.RunFailed, match=rf"Later\.{call} \(.*environments\.py, line \d+\) returned a wrong"):
+        envs.learn(Later, steps=40)
+
+
 def test_harmless_forms_pass():
     assert first_step(returning(reward=np.array([[1.5]]))).reward == 1.5
     assert observation_copier(Box(0, 9, (2,), np.int32))([1.0, 2.0]).tolist() == [1, 2]
