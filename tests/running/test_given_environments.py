@@ -9,12 +9,15 @@ import threading
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
 from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 import midstride
 from midstride import BadInput, RunFailed
+from midstride.config.load import draft
+from midstride.running.prepare import set_up
 
 SHORT = {"clock": "virtual", "episodes": 2, "quiet": True}
 HERE = {"seeds": 1, "episodes": 2, "jobs": 1, "quiet": True}
@@ -131,11 +134,28 @@ def test_a_sweep_keeps_its_runs_only_while_the_state_and_the_code_are_the_same(t
     assert swept(Pays(), out="same") == (1, [4, 4])
     assert swept(Pays(2.0), out="same") == (0, [8, 8])
 
-    monkeypatch.setitem(gymnasium.registry, "Pays-v0", gymnasium.envs.registration.EnvSpec("Pays-v0", Pays))
+    monkeypatch.setitem(gymnasium.registry, "Pays-v0", EnvSpec("Pays-v0", Pays))
     assert [swept("Pays-v0") for _ in range(2)] == [(0, [4, 4]), (1, [4, 4])]
     monkeypatch.setattr(Pays, "reward", lambda self: 5.0)
     assert swept(Pays(), out="same") == (0, [20, 20])
     assert swept("Pays-v0") == (0, [20, 20])
+
+
+@pytest.mark.parametrize("outer", ["factory", "id"])
+def test_the_ids_that_an_environment_is_made_from_go_with_it(monkeypatch, outer):
+    def make():
+        return TransformReward(gymnasium.make("Inner-v0"), lambda reward: 2 * reward)
+
+    for spec in (EnvSpec("Inner-v0", Pays), EnvSpec("Outer-v0", make), EnvSpec("Unused-v0", Pays)):
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    with set_up(draft(make if outer == "factory" else "Outer-v0", {"run.clock": "virtual"})) as setup:
+        world = setup.world
+    for gym_id in ("Inner-v0", "Outer-v0", "Unused-v0"):  # as in a worker
+        del gymnasium.registry[gym_id]
+    env = world.make_environment()
+    env.reset()
+    assert env.step(0)[1] == 2
+    assert "Unused-v0" not in gymnasium.registry
 
 
 def test_a_sweep_in_which_every_run_fails_raises(tmp_path):
@@ -212,7 +232,8 @@ env.pay = 2.0
 gymnasium.register("ByName-v0", "__main__:Pays")
 with midstride.make_env("Pays-v0") as stepped:
     stepped.reset()
-print(json.dumps([run(env, "virtual"), run(env, "wall"), sweep(env), run("ByName-v0", "wall"), sweep("ByName-v0")]))
+by_id = lambda: gymnasium.make("ByName-v0")
+print(json.dumps([run(env, "virtual"), run(env, "wall"), sweep(env), run(by_id, "wall"), sweep(by_id)]))
 """
     assert printed_by(ending, tmp_path) == [[8, 8]] * 3 + [[4, 4]] * 2
 

@@ -1,11 +1,16 @@
 """The user's code that no other process can import: objects of a script or a notebook, and ids that it registered."""
 
 import sys
+import warnings
+from collections import UserDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import gymnasium
+from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
 from midstride.config.usercode.imports import FILE_MODULE
@@ -27,6 +32,38 @@ def callers_registration(gym_id: str) -> EnvSpec | None:
         creator = getattr(sys.modules["__main__"], entry_point.partition(":")[2])
         return replace(spec, entry_point=creator)  # a worker has another `__main__`
     return spec
+
+
+@contextmanager
+def carrying(registrations: dict[str, EnvSpec]) -> Iterator[None]:
+    """For a block that makes the caller's environment, which may itself call `gymnasium.make`.
+
+    Gymnasium is given the `registrations`, and they gain each of the caller's ids that the block asks it for. So once
+    the driver has made a copy, they hold all that a worker needs.
+    """
+    for gym_id, spec in registrations.items():
+        gymnasium.registry.setdefault(gym_id, spec)
+    before = registration.registry
+    watched = _WatchedRegistry()
+    watched.data = before
+    registration.registry = watched  # type: ignore[assignment]
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Overriding environment")  # once the id's package is imported
+            yield
+    finally:
+        registration.registry = before
+    registrations |= {gym_id: found for gym_id in sorted(watched.asked) if (found := callers_registration(gym_id))}
+
+
+class _WatchedRegistry(UserDict[str, EnvSpec]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.asked: set[str] = set()
+
+    def get(self, key: str, default: None = None) -> EnvSpec | None:  # type: ignore[override]
+        self.asked.add(key)
+        return self.data.get(key, default)
 
 
 def make_portable(world: object) -> None:

@@ -11,7 +11,7 @@ from pydantic import Field, InstanceOf
 
 from midstride.config.settings import Code
 from midstride.config.usercode import load, refer_to
-from midstride.config.usercode.portable import hash_of
+from midstride.config.usercode.portable import carrying, hash_of
 from midstride.config.worlds.gym import GymSettings
 from midstride.devices.sim.gym import GymEnv
 from midstride.runtime.errors import BadInput, explain
@@ -100,7 +100,8 @@ class GivenSettings(GymSettings):
 
     def make_environment(self) -> GymEnv:
         if self.given:
-            return self.given.make(self.options)
+            with carrying(self._registrations):
+                return self.given.make(self.options)
         if self.factory:
             return _make(load(self.factory), self.options, self.id)
         raise BadInput(f"{MISSING} To export or replay an mcts agent, which plans with it, train with agent.model.")

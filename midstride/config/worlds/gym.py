@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Self
 
 import gymnasium
@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_v
 from midstride.config.settings import folder_of
 from midstride.config.spelling import guess, word
 from midstride.config.usercode import import_source, locate
-from midstride.config.usercode.portable import callers_registration
+from midstride.config.usercode.portable import callers_registration, carrying
 from midstride.config.worlds.guarded import GuardedSettings
 from midstride.config.worlds.gym_packages import how_to_name, package_of
 from midstride.devices.device import Device, GymEnv
@@ -57,7 +57,7 @@ class GymSettings(GuardedSettings):
     reveal_also: list[str] | None = None
     """Variables to add although they look constant in trial episodes."""
 
-    _registration: EnvSpec | None = PrivateAttr(default=None)
+    _registrations: dict[str, EnvSpec] = PrivateAttr(default_factory=dict)
     _keep_text: bool = PrivateAttr(default=False)
 
     @model_validator(mode="after")
@@ -72,13 +72,18 @@ class GymSettings(GuardedSettings):
     def staged(self) -> Iterator[Self]:
         """Takes along an id that the calling program registered, which the world's worker has never heard of."""
         staged = self.model_copy()
-        staged._registration = callers_registration(self.id)
-        if self.hardware and staged._registration:
+        spec = callers_registration(self.id)
+        staged._registrations = {self.id: spec} if spec else {}
+        if self.hardware and spec:
             raise BadInput(
                 f"If the run is killed, another process must make {self.id} anew to halt it. "
                 f"Name the file or module that registers it, as in `file.py:{self.id}`."
             )
         yield staged
+
+    def registrations(self) -> list[EnvSpec]:
+        """The calling program's ids that the environment is made from. All are known once a copy has been made."""
+        return list(self._registrations.values())
 
     def load_code(self) -> None:
         source, _, _ = self.id.rpartition(":")
@@ -108,12 +113,10 @@ class GymSettings(GuardedSettings):
 
     def make_environment(self) -> GymEnv:
         """A new copy of the environment as its author wrote it. All else works on what this returns."""
-        if self._registration:
-            gymnasium.registry.setdefault(self.id, self._registration)
         self.load_code()
         source, _, name = self.id.rpartition(":")
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), carrying(self._registrations) if self._registrations else nullcontext():
                 warnings.filterwarnings("ignore", ".*is out of date")
                 return gymnasium.make(name, **{"disable_env_checker": True, **self.options})
         except gymnasium.error.UnregisteredEnv:
