@@ -20,6 +20,7 @@ from midstride.deploy.ray_internals import (
     silence_worker_reports,
     temp_folder_option,
 )
+from midstride.runtime.errors import RunFailed
 from midstride.runtime.storage.files import scratch_folder
 
 OBJECT_STORE_BYTES = 256 * 2**20
@@ -35,7 +36,12 @@ def start_ray(**options: Any) -> None:
     forget_token()
     on_terminate = signal.getsignal(signal.SIGTERM)
     with loopback_address():
-        ray.init(log_to_driver=False, **options)
+        try:
+            ray.init(log_to_driver=False, **options)
+        except Exception as error:
+            if "timed out during startup" not in str(error):  # Ray gives it no class of its own
+                raise
+            raise RunFailed("Ray did not start in time. Close busy programs, and try again.") from error
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_terminate)
 

@@ -72,6 +72,15 @@ def test_ray_stays_on_loopback_though_the_user_imported_it_first(monkeypatch, ra
     assert import_module(CONSTANTS).ENABLE_RAY_CLUSTER
 
 
+def test_a_start_that_times_out_is_a_failed_run(monkeypatch, ray_inits):
+    def init(**_):
+        raise Exception("The current node timed out during startup. This could happen because ...")
+
+    monkeypatch.setattr("ray.init", init)
+    with pytest.raises(RunFailed, match="Close busy programs"):
+        embedded.start_ray()
+
+
 def test_ray_is_not_started_without_the_switch_that_keeps_it_on_loopback(monkeypatch, ray_inits):
     monkeypatch.delattr(f"{CONSTANTS}.ENABLE_RAY_CLUSTER")
     with pytest.raises(RunFailed, match=r"has no ray\._private\.ray_constants\.ENABLE_RAY_CLUSTER"):
