@@ -46,7 +46,9 @@ def facts(
         rate = (summary["updates"] - earlier["updates"]) / (elapsed_s or 1)
         if not elapsed_s and summary["world_seconds"]:  # the first look
             rate = summary["updates"] / summary["world_seconds"]
-        found["updates"] = f"{summary['updates']:,} ({max(rate, 0):,.0f} per second)"
+        found["updates"] = "none yet"
+        if summary["updates"]:
+            found["updates"] = f"{summary['updates']:,} ({max(rate, 0):,.0f} per second)"
         age_s = summary["weights_age_s"]
         found["weights' age"] = _time(None if age_s is None else age_s * 1e6)
 

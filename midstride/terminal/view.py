@@ -60,6 +60,7 @@ class View:
         self._remarked = False
         self._notices_printed = notices_shown
         self._reason_printed = ""
+        self._facts_printed = ""
         self._prompt: ArmingPrompt | None = None
 
     def __enter__(self) -> Self:
@@ -155,7 +156,10 @@ class View:
         self._reason_printed = opening
         if run.over or (self._looked_s - self._printed_s >= _PLAIN_EVERY_S and summary["steps"]):
             self._printed_s = self._looked_s
-            self._say(" | ".join(f"{label} {text}" for label, text in self._facts(run, summary).items()))
+            line = " | ".join(f"{label} {text}" for label, text in self._facts(run, summary).items())
+            if line != self._facts_printed:
+                self._facts_printed = line
+                self._say(line)
 
     def _print_ending(self, run: WatchedRun, summary: Summary) -> None:
         self._stop_panel()  # so that these lines come below the panel
