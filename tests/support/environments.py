@@ -166,6 +166,8 @@ class Worded(Dial):
 
 
 def length_of_order(observation):
+    if observation["order"] == "jump!":
+        raise ValueError("It cannot jump.")
     return [len(observation["order"])]
 
 

@@ -64,8 +64,10 @@ def test_a_perception_function_sees_text(tmp_path, monkeypatch):
     changes = {"perception.function": "support.environments:length_of_order", "run.replayable": True}
     envs.learn(envs.target(envs.Worded), steps=3, out=tmp_path / "run", set=changes)
     assert {"", "go", "gogo"} <= set(orders)
-    midstride.load_policy(midstride.export(tmp_path / "run"))(envs.Worded().observe() | {"order": "stop"})
-    assert orders[-1] == "stop"
+    policy = midstride.load_policy(midstride.export(tmp_path / "run"))  # it runs the stored function, not the spy
+    assert policy(envs.Worded().observe() | {"order": "go"}) in envs.Worded.action_space
+    with pytest.raises(ValueError, match="jump"):
+        policy(envs.Worded().observe() | {"order": "jump!"})
 
 
 def test_text_alone_is_refused():
