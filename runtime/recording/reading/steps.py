@@ -66,8 +66,10 @@ class StepTable:
             episodes = int(stretches[-1]["episode"][-1])
         if not stretches:
             return {}
-        raw = self._raw_columns()
-        return joined(stretches) | {"observation": joined(values)} | ({"raw": raw} if raw else {})
+        columns: Fields = joined(stretches) | {"observation": joined(values)}
+        if raw := self._raw_columns():
+            columns["raw"] = raw
+        return columns
 
     def _raw_columns(self) -> Arrays:
         """By channel. NaN in a stretch that lacks it, as one by an earlier release does."""
