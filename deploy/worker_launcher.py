@@ -141,8 +141,8 @@ class WorkerLauncher:
 
     def take_output(self) -> str:
         """What workers on any host have written to their standard streams since the last call."""
-        hosts = (self._local.processes, *list(self._remote_processes.values()))
-        return "".join(processes.take_output() for processes in hosts)
+        remote = [processes.take_output() for processes in list(self._remote_processes.values())]
+        return self._local.processes.take_output() + "".join(remote)
 
     def close(self) -> None:
         self._spares.clear()  # Ray ends an actor that nothing refers to, and unlike `ray.kill` that never waits

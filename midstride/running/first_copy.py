@@ -150,7 +150,7 @@ def _examined_in_a_child(world: GymSettings) -> Device:
             with suppress(ProcessLookupError, PermissionError):
                 kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
-    report = json.loads(line) if line else {"error": f"Making {world.id} crashed its process."}
+    report: Parsed = json.loads(line) if line else {"error": f"Making {world.id} crashed its process."}
     if "error" in report:
         raise BadInput(report["error"])
     # A run keeps the files that its code uses, and finds them by watching this process.
