@@ -116,6 +116,11 @@ class Device(MinimalDevice, Protocol):
         """While this is true, a run that is ending keeps calling `tend`, for up to 10 s, before `close`."""
         return False
 
+    @property
+    def rising(self) -> bool:
+        """Whether an arm is on its way to its start. It gives no readings meanwhile, and that is no trouble."""
+        return False
+
     def tend(self, now: Nanos) -> str | None:
         """Look after the halted device, without starting any motion: switch off a motor that overheats, say.
 

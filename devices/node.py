@@ -74,6 +74,7 @@ class WorldNode:
         """When world time was 0, on this clock."""
         self._ordered_ns = self._retry_ns = self._pause = 0
         self._lease_over = self._closed = False
+        self._told_of_rising = False
         self._over = False
         """True once the run has reached its length, or was stopped. World time then stands still."""
         self._tend_until_ns: Nanos | None = None
@@ -210,6 +211,7 @@ class WorldNode:
             return
         sample = self._calls.read(self._now())
         if sample is None:
+            self._note_rising()
             return
         read_ns = self._now()
         value = self._copy(sample.observation)
@@ -223,8 +225,16 @@ class WorldNode:
             self._device.episode_ended()
             self._reset()
 
+    def _note_rising(self) -> None:
+        if self._device.rising:
+            self._counts["rising_ns"] += self._config.period_ns
+            if not self._told_of_rising:
+                self._told_of_rising = True
+                self._context.send(Notice("Rising to the start."))
+
     def _reset(self) -> None:
         self._phase = _RESETTING
+        self._told_of_rising = False
         self._episode += 1
         self._calls.reset(int(self._episodes))
 

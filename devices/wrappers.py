@@ -46,6 +46,10 @@ class DeviceWrapper(Device):
     def needs_tending(self) -> bool:
         return self.wrapped.needs_tending
 
+    @property
+    def rising(self) -> bool:
+        return self.wrapped.rising
+
     def tend(self, now: Nanos) -> str | None:
         return self.wrapped.tend(now)
 

@@ -10,20 +10,17 @@ from typing import NamedTuple, Protocol
 from midstride.devices.device import DeviceFault
 from midstride.runtime.durations import MILLISECOND, SECOND, Nanos
 
-BLOCKED_RAD = 0.07
-"""By default, how far a joint may be held back."""
 _FRICTION_RAD = 0.02  # a free joint that reverses stands while its goal moves this far
 _STILL_RAD = 0.01
 _PUSHING_NS: Nanos = 150 * MILLISECOND  # a free joint has set off by then
 _PAYLOAD_RAD = 0.06
 _PAYLOAD_S = 2.0
-_LAG_DOUBT = 0.25
 
 
 class JointBlocked(DeviceFault):
     def __init__(self, name: str, limit_rad: float) -> None:
         super().__init__(
-            f"{name} is blocked: something holds it back by more than {limit_rad:g} rad. Free it. If it is meant to "
+            f"{name} is blocked: something holds it back by more than {limit_rad:.2g} rad. Free it. If it is meant to "
             "push, raise its `blocked` limit; if it is too weak for its load, see that no `step` limit caps its torque."
         )
 
@@ -35,8 +32,8 @@ class JointState(NamedTuple):
     position: float
     lead: float
     """The goal less the position, leaving out what the joint has not yet had time to follow."""
-    pending: float
-    """That which it has not yet had time to follow."""
+    doubt: float
+    """How far off the lead may be, since a joint's lag is known only roughly. 0 at rest."""
     asked: float
     """Where its goal would be if no limit on the step had held it back."""
     limit: float
@@ -127,8 +124,8 @@ class DeflectionWatch:
         for index, (joint, unexplained) in enumerate(zip(joints, self._unexplained(joints), strict=True)):
             payload = self._payloads[index]
             strain = unexplained - _clip(unexplained, min(payload, 0.0), max(payload, 0.0))
-            doubt = _LAG_DOUBT * abs(joint.pending)
-            if abs(strain) - doubt > joint.limit and strain * self.strains[index] > 0:  # one reading may be corrupt
+            lasts = strain * self.strains[index] > 0  # one reading alone may be corrupt
+            if lasts and abs(strain) - joint.doubt > joint.limit:
                 blocked.append(joint)
             self.strains[index] = strain if abs(strain) > _FRICTION_RAD else 0.0
             bounds = min(payload, -_PAYLOAD_RAD), max(payload, _PAYLOAD_RAD)

@@ -87,6 +87,7 @@ class Workspace:
         for name, (x, y, z), radius, reaches_base in parts:
             found.append(_Clearance(z - radius - floor, name, "below the workspace's floor"))
             if reaches_base:
-                gap = max(hypot(x - self.base.x, y) - self.base.radius, z - self.base.height)
+                beside, above = hypot(x - self.base.x, y) - self.base.radius, z - self.base.height
+                gap = hypot(beside, above) if min(beside, above) > 0 else max(beside, above)
                 found.append(_Clearance(gap - radius, name, "too near the base"))
         return found

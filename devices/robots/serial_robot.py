@@ -37,6 +37,7 @@ class SerialRobot(Device):
         self._arm = interface if isinstance(interface, RestToRest) else None
         self._moving: Steps | None = None
         """Its rise, which follows `_starting`, or its way to rest."""
+        self._periods_moved = 0
         self._parking = False
         self._watchdog_trips = 0
 
@@ -44,6 +45,10 @@ class SerialRobot(Device):
     def ready(self) -> bool:
         """Whether it is powered, and takes commands."""
         return self.armed and self._starting is None and self._moving is None
+
+    @property
+    def rising(self) -> bool:
+        return self._moving is not None and self._periods_moved > 0
 
     @property
     def holding(self) -> bool:
@@ -56,6 +61,7 @@ class SerialRobot(Device):
             self.armed = True
             self._starting = self._power_up()
             self._moving = self._arm.rise() if self._arm else None
+            self._periods_moved = 0
         elif self.ready:
             self._interface.command(self._rest)
 
@@ -127,6 +133,7 @@ class SerialRobot(Device):
             self._starting = _after_one_step(self._starting)
         elif self._moving is not None:
             self._moving = _after_one_step(self._moving)
+            self._periods_moved += 1
 
     def _power_up(self) -> Steps:
         yield from self._interface.connect()

@@ -127,7 +127,7 @@ def _ask_ports(port: str | None) -> tuple[list[_Answer], list[str]]:
 
 def _readable(kinds: tuple[str, ...]) -> dict[Path, Ranges]:
     """Raises BadInput only if there are followers' files, and none can be read."""
-    found = {}
+    found: dict[Path, Ranges] = {}
     paths = calibration_files(kinds)
     for path in paths:
         with suppress(BadInput):

@@ -35,6 +35,8 @@ def diagnose(now: Summary, before: Summary, episodes: Sequence[EpisodeRow], peri
     if now["halted"]:
         return f"the device is halted. {now['halted'].rstrip('.')}"
     recent = counts_gained(before, now)
+    if recent["rising_ns"]:
+        return None
     if now["world_seconds"] - before["world_seconds"] - recent["slow_calls_ns"] / SECOND < max(1.0, 3 * period_s):
         return None
     if now["samples"] == before["samples"]:

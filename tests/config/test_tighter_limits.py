@@ -69,9 +69,9 @@ def test_the_other_bounds_on_motion(key, stored, present, obeyed):
 def test_a_joint_gets_the_tighter_of_what_each_table_gave_it():
     joints = {"renamed": {"ID": 1, "range": [-0.2, 0.9], "Speed": 3, "step": 0.4}, "tilt": {"id": 2, "range": 1}}
     merged, sentences = tighter_limits(ARM, {"limits": {"speed": 0.5, "current": 2, "step": 0.3}, "joints": joints})
-    assert merged["limits"] == {"speed": 0.5, "current": 1.2}
+    assert merged["limits"] == {"speed": 0.5, "current": 1.2, "step": 0.3}
     assert merged["joints"] == {
-        "pan": {"id": 1, "range": [-0.2, 0.5], "speed": 1.0, "step": 0.15},
+        "pan": {"id": 1, "range": [-0.2, 0.5], "speed": 1.0, "step": 0.4},
         "tilt": {"id": 2, "range": [-1, 1], "speed": 0.5},
     }
     assert len(sentences) == 7

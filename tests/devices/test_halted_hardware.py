@@ -128,16 +128,18 @@ def test_a_robot_says_whether_torque_is_on(kind, keys, halted):
 
 
 @servo_kinds
-def test_a_fresh_instance_stops_a_blocked_joint_from_pushing(kind):
+def test_a_fresh_instance_eases_a_blocked_joint_to_half_its_torque(kind):
     keys = {"watchdog": "2s"} if kind == "dynamixel" else {}
-    rig = Rig(kind, limits={"speed": 1, "current": 3, "temperature": 60}, **keys).arm()
+    rig = Rig(kind, limits={"speed": 1, "current": 3, "temperature": 60, "blocked": 3}, **keys).arm()
     rig.inject("jam", id=3)
     rig.run(0.5, 1.0)
     rig.port.close()  # as a killed worker's is
-    assert rig.motors[3].current > 2
+    motor = rig.motors[3]
+    stall_current = motor.volts / motor.model.ohms
+    assert motor.current > 0.9 * stall_current
     rig.build().robot.halt()
     rig.wait(0.5)
-    assert abs(rig.motors[3].current) < 0.1 and max(rig.speeds()) < 0.01
+    assert motor.current < 0.51 * stall_current and max(rig.speeds()) < 0.01
 
 
 class Flaky(Motor):

@@ -44,6 +44,8 @@ class ServoModel(NamedTuple):
     """Of its position controller: the share of full torque for each radian of error."""
     torque_limit: float = 1.0
     """The share of full torque that it is set to allow."""
+    seam_advice: str = "Bring the joint near the middle of its travel, and switch its power off and on."
+    """For when it reads past the seam of its encoder."""
 
     @property
     def heaviest_lead(self) -> float:

@@ -16,13 +16,15 @@ _PING, _SYNC_READ, _SYNC_WRITE = 0x01, 0x82, 0x83
 _SHORTEST_REPLY = 6
 _LONGEST_LENGTH = 250
 _HIGHEST_STATUS = 0x7F
-_IDENTITY = Struct("<3xH4xHH3xHB2xB11xB")  # from 0: model, lowest and highest goal, torque limit, phase, P, mode
+# From 0: model, lowest and highest goal, the torque limit at power-on, phase, P, mode, and the torque limit now.
+_IDENTITY = Struct("<3xH4xHH3xHB2xB11xB14xH")
 _STATE = Struct("<HH2xBB5xH")  # from 56: position, speed, voltage, temperature, current
 _CURRENT_UNIT_A = 0.0065
 _FINE_SPEED = 0x04  # in Phase: speeds are in counts a second, not in fifties of them
 _MODES = {0: "position", 1: "velocity (wheel)", 2: "PWM", 3: "step"}
 _SERIES = (6, 8, 9)  # a model number's low byte: SMCL, SMBL and STS share the registers used here
-_FACTORY_P = 32
+_COUNTS_TURNS = 0x10  # in Phase: readings go on past 0 and 4095
+_CLEAR_PHASE = "Bit 4 of its Phase (register 18) makes it count on. Clear that, as a recent LeRobot does."
 
 # Rhoban's measurements of the 7.4 V STS3215 (Rhoban/bam). The 12 V version is wound to turn about as fast.
 _GAIN_PER_P = 0.166
@@ -86,14 +88,16 @@ class _FeetechPackets:
 
 
 def _model(identity: bytes) -> ServoModel:
-    number, lowest, highest, torque_limit, phase, p_gain, mode = _IDENTITY.unpack(identity)
+    number, lowest, highest, first_torque_limit, phase, p_gain, mode, torque_limit = _IDENTITY.unpack(identity)
     if identity[2]:
         raise ValueError("is of the big-endian SCS series. Only STS and SMS servos are supported")
     if number & 0xFF not in _SERIES:
         raise ValueError(f"is model {number}, which is not supported. Only STS and SMS servos are, and not HLS or SCS")
+    if not p_gain:
+        raise ValueError("has a P gain of 0, so it cannot hold a position. Set register 21 to 16 or 32")
     speed_unit = RADIANS_PER_COUNT * (1 if phase & _FINE_SPEED else 50)
     top_speed, top_current = _STS3215_TOPS if number == _STS3215 else _OTHER_TOPS
-    return ServoModel(
+    model = ServoModel(
         number,
         _MODES.get(mode, str(mode)),
         lowest,
@@ -102,9 +106,10 @@ def _model(identity: bytes) -> ServoModel:
         top_speed,
         _CURRENT_UNIT_A,
         top_current,
-        gain=_GAIN_PER_P * (p_gain or _FACTORY_P),
-        torque_limit=torque_limit / 1000,
+        gain=_GAIN_PER_P * p_gain,
+        torque_limit=min(first_torque_limit, torque_limit) / 1000,
     )
+    return model._replace(seam_advice=_CLEAR_PHASE) if phase & _COUNTS_TURNS else model
 
 
 def _lag_s(model: ServoModel, volts: float) -> float:

@@ -8,11 +8,19 @@ from midstride.devices.robots.servos.joint import Joint
 from midstride.runtime.durations import SECOND, Nanos
 
 _LONGEST_STEP_RAD = 0.5
+_LAG_DOUBT_S = 0.035
+_TRANSIENT_RAD = 0.04
+_FRICTION = 0.08  # of full torque: three times what Rhoban measured of an STS3215 on 5 V
 
 
 def step_limit(joint: Joint, model: ServoModel, period_s: float) -> float:
     """The furthest that a goal may lead the joint. By default that leaves the servo all of its torque."""
     return joint.step or min(1 / model.gain + joint.speed * period_s, _LONGEST_STEP_RAD)
+
+
+def blocked_limit(joint: Joint, model: ServoModel) -> float:
+    """How far the joint may be held back. By default, more than inertia and friction ever do."""
+    return inf if joint.grip else joint.blocked or _TRANSIENT_RAD + _FRICTION / model.gain
 
 
 class Goal:
@@ -35,6 +43,8 @@ class Goal:
         self._lead = goal - position
         self._travel = 0.0
         """Between the last two readings."""
+        self._goal_steps = (0.0, 0.0)
+        """How far the goal moved before each of the last two readings."""
         self._refused = self._refused_lately = 0.0
         """What the step limit has cut from commands: before the last reading, and since."""
 
@@ -47,6 +57,7 @@ class Goal:
         self._follow(now)
         self._travel = position - self._position
         self._position = position
+        self._goal_steps = (self._goal_steps[1], self._goal - self._goal_at_reading)
         self._goal_at_reading = self._goal
         self._lead = self._followed - position
         self._refused += self._refused_lately
@@ -58,9 +69,9 @@ class Goal:
             name,
             self._position,
             self._lead,
-            pending=self.destination - self._position,
+            doubt=_LAG_DOUBT_S * max(map(abs, self._goal_steps)) / self._period_s,
             asked=self._goal_at_reading + self._refused,
-            limit=inf if self._joint.grip else self._joint.blocked,
+            limit=blocked_limit(self._joint, self._model),
             heaviest=self._model.heaviest_lead,
         )
 

@@ -148,8 +148,7 @@ class ServoGroup:
         if self.mode == "position" and self._past_seam(servo, reading.position):
             self.alarm = (
                 f"The servo {servo} reads {to_counts(reading.position)}, and has passed the seam of its encoder, "
-                "between 4095 and 0. Bring the joint near the middle of its travel, and switch its power off and on. "
-                "If that travel includes the seam, calibrate it again."
+                f"between 4095 and 0. {servo.model.seam_advice} If its travel includes the seam, calibrate it again."
             )
         servo.reading = reading._replace(position=reading.position - servo.joint.zero)
         servo.read_at_ns = now

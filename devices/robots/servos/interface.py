@@ -223,12 +223,16 @@ class ServoInterface:
             model = self._family.model(identity)
             if model.mode != mode:
                 raise ValueError(f"is in {model.mode} mode, not {mode} mode. Change that with {self._family.tool}")
-            check_fit(servo.joint, model)
+            self._check_fit(servo, model)
         except ValueError as error:
             raise DeviceFault(f"The servo {servo} {error}.") from None
         if self.inputs and model.number != servo.model.number:
             raise DeviceFault(f"The servo {servo} is not the model that this run began with. Is this another robot?")
         return model
+
+    def _check_fit(self, servo: Servo, model: ServoModel) -> None:
+        """Raises ValueError, with a clause about the servo."""
+        check_fit(servo.joint, model)
 
     def _carrying_goals(self) -> dict[int, float]:
         """The goal of each position servo that has torque. Its distance from the joint is what holds the load."""

@@ -3,7 +3,6 @@
 from math import ceil, floor
 from typing import NamedTuple
 
-from midstride.devices.guard.blocked import BLOCKED_RAD
 from midstride.devices.guard.channels import Channel
 from midstride.devices.guard.reach import UNBOUNDED, Range, refuse_unreachable
 from midstride.devices.robots.servos.family import ServoModel, to_counts, to_radians
@@ -25,7 +24,7 @@ class Joint(NamedTuple):
     """In °C."""
     step: float | None = None
     """The furthest that a goal is ever moved from the present position, in radians."""
-    blocked: float = BLOCKED_RAD
+    blocked: float | None = None
     """How far it may be held back, in radians."""
     current: float | None = None
     stall_current: float | None = None

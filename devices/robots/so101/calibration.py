@@ -52,7 +52,7 @@ def read_file(path: Path) -> Ranges:
     except (OSError, ValueError) as error:
         raise BadInput(f"Cannot read the calibration {path}: {explain(error)}") from None
     if isinstance(joints, dict) and "calib_mode" in joints:
-        raise BadInput(f"{path} is from a LeRobot of before June 2025, and has no ranges. {_AGAIN}")
+        raise BadInput(f"{path} is from an older LeRobot, and has no ranges. {_AGAIN}")
     ranges = {}
     for servo_id, name in enumerate(JOINTS, 1):
         joint = joints.get(name) if isinstance(joints, dict) else None

@@ -5,11 +5,10 @@ from math import ceil
 
 import numpy as np
 
-from midstride.devices.device import DeviceFault
 from midstride.devices.guard.blocked import DeflectionWatch, JointBlocked
 from midstride.devices.guard.channels import Channel, InputLimits
 from midstride.devices.guard.workspace import MARGIN_M
-from midstride.devices.robots.interface import Steps
+from midstride.devices.robots.interface import Steps, StopGuarantees
 from midstride.devices.robots.servos.family import ServoModel
 from midstride.devices.robots.servos.feetech import RATED_VOLTS
 from midstride.devices.robots.servos.group import Servo, ServoGroup
@@ -22,6 +21,7 @@ from midstride.runtime.arrays import Array
 
 _SLOW_RAD_S = 0.6
 _NM_PER_VOLT = 1.21 / 2.68  # an STS3215's torque constant over its resistance, by Rhoban's measurements
+_LEAST_TORQUE = 0.3  # of full torque. On 5 V, the shoulder needs that to lift the arm
 _SETTLE_S = 0.3
 _INPUTS = [Channel("grasp.x", "m"), Channel("grasp.y", "m"), Channel("grasp.z", "m"), Channel("pitch", "rad")]
 
@@ -112,19 +112,27 @@ class So101Interface(ServoInterface):
             return f"{super().power()} To fold it and release it, run `midstride park` on its experiment file."
         return super().power()
 
-    def _identify(self, servo: Servo, identity: bytes) -> ServoModel:
-        try:
-            found = self._family.model(identity)
-        except ValueError:
-            return super()._identify(servo, identity)  # which says what is wrong
+    def _check_fit(self, servo: Servo, model: ServoModel) -> None:
         low, high = self._calibration[servo.joint.name]
-        if found.mode == "position" and (found.lowest, found.highest) != (low, high):
-            raise DeviceFault(
-                f"The servo {servo} is calibrated from {found.lowest} to {found.highest}, and this experiment from "
-                f"{low} to {high}. Is this the leader, or another arm? If it was calibrated again, run "
-                "`midstride init so101` in a new folder, and take [world.joints] from there."
+        if (model.lowest, model.highest) != (low, high):
+            raise ValueError(
+                f"is calibrated from {model.lowest} to {model.highest}, and this experiment from {low} to {high}. "
+                "Is this the leader, or another arm? If it was calibrated again, run `midstride init so101` in a new "
+                "folder, and take [world.joints] from there"
             )
-        return super()._identify(servo, identity)
+        if model.torque_limit < _LEAST_TORQUE and not servo.joint.grip:
+            raise ValueError(
+                f"is limited to {model.torque_limit:.0%} of its torque, too little for this arm. Switch the power off "
+                f"and on. If the limit stays, raise its Max_Torque_Limit with {self._family.tool}"
+            )
+        super()._check_fit(servo, model)
+
+    def guarantees(self) -> StopGuarantees:
+        guarantees = super().guarantees()
+        if not self._motion.can_fold:
+            return guarantees
+        parks = "But a run that reaches its length folds the arm slowly, and takes the torque off"
+        return guarantees._replace(halted=f"{guarantees.halted}. {parks}")
 
     def _travel(self, way: Sequence[Array]) -> Steps:
         """Slowly, in a straight line to each pose in turn. The joints' limits hold, but not the workspace."""

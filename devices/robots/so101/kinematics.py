@@ -35,6 +35,8 @@ _UPPER_ARM = _ELBOW - _SHOULDER
 _FOREARM = _WRIST - _ELBOW
 STRAIGHT_ELBOW_RAD = phase(_FOREARM) - phase(_UPPER_ARM)
 BASE = Base(x=_PAN_X, radius=0.06, height=0.14)
+FINGERTIP_M = 0.007
+"""How far the fixed finger reaches past the grasp point. The jaw may too, as it does while it closes."""
 _SERVO_RADIUS = 0.035  # around a joint's axis, with its bracket
 
 
@@ -53,7 +55,7 @@ def parts(pose: Sequence[float]) -> list[Part]:
 
     return [
         Part("grasp point", on_hand(_GRASP), 0.0),
-        Part("jaw", on_hand(_JAW_HINGE + (_GRASP - _JAW_HINGE) * exp(1j * pose[JAW])), 0.0),
+        Part("jaw", on_hand(_JAW_HINGE + (_GRASP - _JAW_HINGE) * exp(1j * pose[JAW])), -FINGERTIP_M),
         Part("gripper", on_hand(complex(_JAW_HINGE.real, _ROLL.imag)), _SERVO_RADIUS),
         Part("wrist", in_space(wrist), _SERVO_RADIUS, reaches_base=False),
         Part("elbow", in_space(elbow), _SERVO_RADIUS, reaches_base=False),

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import copysign, dist, pi
+from math import dist, pi
 
 import numpy as np
 
+from midstride.devices.device import DeviceFault
 from midstride.devices.guard.workspace import Point, Workspace
 from midstride.devices.robots.servos.joint import Joint
 from midstride.devices.robots.so101 import kinematics
@@ -68,7 +69,10 @@ class Motion:
         return speeds * self.workspace.allowed_share(*move, self._period_s)
 
     def way_to_start(self, pose: Array) -> list[Array]:
-        """Poses to move through in straight lines. The arm lifts before it turns, and the jaw stays as it is."""
+        """Poses to move through in straight lines. The arm lifts before it turns, and the jaw stays as it is.
+
+        Raises DeviceFault if every way leads through the table.
+        """
         pose = self._with_fingers_lifted(pose)
         start = _with(self._start, pose, [JAW])
         raised = _with(start, pose, [PAN, ROLL])
@@ -77,6 +81,11 @@ class Motion:
         level[WRIST] = np.clip(-pose[LIFT] - pose[ELBOW], self._low[WRIST], self._high[WRIST])
         ways.append([level, _with(raised, level, [WRIST]), raised])
         dips = [self._dip([pose, *way]) for way in ways]
+        if min(dips) > _DIP_M:
+            raise DeviceFault(
+                "From this pose the arm cannot rise without striking the table. Support it, switch its power off, and "
+                "fold it by hand."
+            )
         return [pose, *ways[int(np.argmin(np.maximum(dips, _DIP_M)))], start]
 
     def rest(self, pose: Array) -> Array:
@@ -91,16 +100,17 @@ class Motion:
 
     def _with_fingers_lifted(self, pose: Array) -> Array:
         """If they may be on the table, the wrist raises them first, so that they are not dragged along it."""
-        lifted = pose.copy()
-        if kinematics.parts(pose.tolist())[0].centre[2] < _ON_TABLE_M:
-            away_from_down = copysign(_FINGER_LIFT_RAD, pose[BENDING].sum() - pi / 2)
-            lifted[WRIST] = np.clip(pose[WRIST] + away_from_down, self._low[WRIST], self._high[WRIST])
-        return lifted
+        if _height(pose.tolist()) > _ON_TABLE_M:
+            return pose
+        choices = np.tile(pose, (3, 1))
+        turned = pose[WRIST] + np.array([-_FINGER_LIFT_RAD, _FINGER_LIFT_RAD])
+        choices[1:, WRIST] = np.clip(turned, self._low[WRIST], self._high[WRIST])
+        return np.array(max(choices.tolist(), key=_height))
 
     def _dip(self, way: Sequence[Array]) -> float:
         """How far the arm's lowest part goes below the floor, or below where it began if that is lower."""
         poses = [pose for begin, end in pairwise(way) for pose in np.linspace(begin, end, 12).tolist()]
-        heights = [min(part.centre[2] - part.radius for part in kinematics.parts(pose)) for pose in poses]
+        heights = [_height(pose) for pose in poses]
         return min(heights[0], self.workspace.box[2][0]) - min(heights)
 
     def _within(self, poses: Array, low: Array, high: Array) -> Array:
@@ -120,6 +130,11 @@ class Motion:
             )
         start: Array = poses[allowed][np.argmin(abs(pitches[allowed] - self._pitch))]
         return start
+
+
+def _height(pose: Sequence[float]) -> float:
+    """Of the arm's lowest part above the table."""
+    return min(part.centre[2] - part.radius for part in kinematics.parts(pose))
 
 
 def _point(values: Array) -> Point:

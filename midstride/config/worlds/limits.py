@@ -11,7 +11,6 @@ from midstride.config.worlds.fields import Limit, Wait
 from midstride.config.worlds.robots import RESET_TIMEOUT_S, default_watchdog_s
 from midstride.config.worlds.servos import JointSettings, ServoLimits
 from midstride.config.worlds.so101 import So101JointSettings, WorkspaceSettings
-from midstride.devices.guard.blocked import BLOCKED_RAD
 from midstride.devices.guard.ramp import RAMP_S
 from midstride.devices.guard.reach import Range, show_limit
 from midstride.devices.guard.silence import SILENCE_S
@@ -22,6 +21,7 @@ from midstride.runtime.json_types import Tables
 
 Value = TypeVar("Value")
 _ROBOT_KINDS = ("arduino", "so101", *FAMILIES)
+_BLOCKED_RAD = 0.07  # the default depends on the servo. This is that of an STS3215 as LeRobot sets it
 _Rearm = Annotated[Literal["manual", "auto"], Word]
 
 
@@ -72,7 +72,7 @@ class _Merger:
             for name, joint in old_joints.items()
         }
         for key in ServoLimits.model_fields:
-            default = BLOCKED_RAD if key == "blocked" else None
+            default = _BLOCKED_RAD if key == "blocked" else None
             old_shared = getattr(old, key) or default
             new_shared = getattr(new, key) or default
             shared = self._choose(f"limits.{key}", old_shared, new_shared, min, _show_number)

@@ -10,6 +10,7 @@ from midstride.config.worlds.fields import Limit
 from midstride.config.worlds.servos import JointSettings, ServoSettings
 from midstride.devices.emulators.twin.calibration import CALIBRATION, ServoCalibration
 from midstride.devices.guard.reach import Range
+from midstride.devices.robots.so101.kinematics import BASE, FINGERTIP_M, JOINTS
 from midstride.runtime.durations import nanos
 
 if TYPE_CHECKING:
@@ -23,7 +24,11 @@ if TYPE_CHECKING:
 _PERIOD_S = 0.1
 _REACH_M = 0.6
 _FASTEST_M_S = 1.0
-MAY_BE_LEADER = (
+_FLOOR_TOO_LOW = (
+    f"The fingers reach {FINGERTIP_M:g} m past the grasp point, so with this floor in world.workspace.z they will "
+    "press on a table that is level with the base."
+)
+_MAY_BE_LEADER = (
     "This may be the leader arm: its gripper lacks the torque limit that LeRobot gives a follower's. "
     "Check `port` before you arm it."
 )
@@ -68,7 +73,6 @@ class So101Settings(ServoSettings):
     @model_validator(mode="after")
     def _check_calibration(self) -> Self:
         from midstride.devices.robots.so101.calibration import check_ranges
-        from midstride.devices.robots.so101.kinematics import JOINTS
 
         if tuple(self.joints) != JOINTS:
             raise ValueError(
@@ -85,8 +89,10 @@ class So101Settings(ServoSettings):
         from midstride.devices.robots.so101.interface import So101Interface
 
         robot = super().connect(port)
+        notices = [_FLOOR_TOO_LOW] if self.workspace.z[0] <= FINGERTIP_M else []
         if isinstance(robot.interface, So101Interface) and robot.interface.may_be_leader:
-            robot.notices = [MAY_BE_LEADER]
+            notices.append(_MAY_BE_LEADER)
+        robot.notices = notices
         return robot
 
     def connect_bare(self) -> "SerialRobot":
@@ -107,7 +113,6 @@ class So101Settings(ServoSettings):
     def _interface(self, port: "Port") -> "RobotInterface":
         from midstride.devices.guard.workspace import Workspace
         from midstride.devices.robots.so101.interface import So101Interface
-        from midstride.devices.robots.so101.kinematics import BASE
         from midstride.devices.robots.so101.motion import Motion
 
         group = self._group(port)

@@ -61,4 +61,6 @@ def _why_no_step(gained: Counter[str]) -> str:
         return "the device's readings are NaN"
     if gained["halts"]:
         return "the device was halted"
+    if gained["rising_ns"]:
+        return "the arm was still rising to its start. Run for longer"
     return "the device gave no readings, or was still resetting. Check the device, or run for longer"

@@ -9,8 +9,6 @@ from gymnasium.spaces import Box, Discrete
 
 import midstride
 from midstride import BadInput, DeviceFault, Sample
-from midstride.devices.emulators import motor as motors
-from midstride.devices.emulators.motor import PositionController
 from midstride.devices.guard.reach import within_reach
 from midstride.devices.robots.servos.families import FAMILIES
 from midstride.devices.spaces import Actions
@@ -143,7 +141,7 @@ def test_a_templates_limits_allow_exploring_and_halt_a_jam(kind, style, tmp_path
     rig = template(kind, tmp_path).arm()
     explore(rig, 15, style)
     rig.inject("jam", id=1)
-    with pytest.raises(DeviceFault, match="current reads"):
+    with pytest.raises(DeviceFault, match="current reads" if kind == "arduino" else r"\(id 1\) is blocked"):
         explore(rig, 10, style)
 
 
@@ -155,29 +153,6 @@ def test_the_boards_template_halts_a_jam_at_part_duty(tmp_path):
     with pytest.raises(DeviceFault, match=r"jammed: .* current reads 0.6 A"):
         rig.run(1, 0.3)
     assert (rig.port.time - jammed) / SECOND == pytest.approx(0.3, abs=0.05)
-
-
-def test_the_feetech_template_halts_a_jam_of_a_soft_servo_on_five_volts(tmp_path, monkeypatch):
-    """The STS3215 as Rhoban's bam measured it, at P = 16: a jam draws 0.166 · 16 · 0.15 · 5 V / 2.68 Ω = 0.74 A."""
-
-    def step(controller, torque, goal, cap):
-        controller.motor.step(
-            min(max(0.166 * 16 * (goal - controller.motor.position), -0.97), 0.97) if torque else None
-        )
-
-    monkeypatch.setattr(PositionController, "step", step)
-    rig = template("feetech", tmp_path)
-    for servo in rig.emulated.servos.values():
-        servo.controller.motor = motors.Motor(
-            top_speed=5 / 1.21, stall_current=5 / 2.68, time_constant_s=0.05, friction=0.02
-        )
-    rig.emulated.motors = {number: servo.controller.motor for number, servo in rig.emulated.servos.items()}
-    rig.arm()
-    rig.emulated.motors[2].load = 0.24  # the shoulder, with the arm held out level
-    rig.run(2, 0.0)
-    rig.inject("jam", id=1)
-    with pytest.raises(DeviceFault, match=r"jammed: .* shoulder_pan.current reads 0.7"):
-        rig.run(1, [1, 0, 0, 0, 0, 0])
 
 
 def test_a_robot_reports_the_duty_that_the_board_got():

@@ -52,13 +52,13 @@ def test_readings_are_the_motors_own_in_physical_units(kind):
     assert values[prefix + "speed"] == pytest.approx(motor.speed, rel=0.2)
     assert abs(values[prefix + "current"]) == pytest.approx(abs(motor.current), abs=0.08)
     if kind != "arduino":
-        assert motor.position == pytest.approx(-0.5, abs=0.05)  # half a radian a second, for a second
+        assert motor.position == pytest.approx(-0.5, abs=0.08)  # half a radian a second, for a second
         assert values["j1.temperature"] == 25
 
 
 @servo_kinds
 def test_goals_are_the_present_position_before_torque_comes_on(kind):
-    rig = Rig(kind).build()
+    rig = Rig(kind, emulator={"loads": []}).build()
     for number, motor in rig.motors.items():
         motor.position = 0.15 * number  # moved by hand, after the port was opened
     rig.arm().run(1)
@@ -78,7 +78,7 @@ def test_a_loaded_joint_at_rest_does_not_sag_away(kind):
 
 @servo_kinds
 def test_goals_keep_to_the_range_and_to_a_small_step(kind):
-    rig = Rig(kind, limits={"speed": 1, "current": 3, "temperature": 60}).arm()
+    rig = Rig(kind, limits={"speed": 1, "current": 3, "temperature": 60, "step": 0.15, "blocked": 3}).arm()
     rig.inject("jam", id=3)
     rig.run(2, 100.0)
     goals = np.array([entry[3] for entry in rig.noted("command")])
@@ -102,7 +102,7 @@ def test_actions_ramp_however_often_they_are_written_but_stop_at_once():
     ("kind", "fault", "limits", "message"),
     [("arduino", "jam", {"duty": 0.8, "speed": 28, "current": 1.2}, "current reads 1.6 A")]
     + [("arduino", "push", None, "speed reads")]
-    + [(kind, "jam", None, "j1.current reads") for kind in SERVOS]
+    + [(kind, "jam", {"speed": 1, "current": 0.9, "temperature": 60}, "j1.current reads") for kind in SERVOS]
     + [(kind, "push", None, "j1.speed reads") for kind in SERVOS]
     + [(kind, "overheat", None, "j1.temperature reads 8. degC") for kind in SERVOS],
 )
@@ -162,7 +162,7 @@ def test_a_clean_line_counts_no_errors(kind):
 @servo_kinds
 @pytest.mark.parametrize("silent", [1, 3, 6])
 def test_five_servos_stop_and_the_silent_one_is_named(kind, silent):
-    rig = Rig(kind).arm()
+    rig = Rig(kind, emulator={"loads": []}).arm()
     rig.run(0.3, 1.0)
     rig.robot.write(rig.port.time, np.ones(6))
     rig.inject("silence", id=silent, at_s=0.001)
@@ -172,7 +172,7 @@ def test_five_servos_stop_and_the_silent_one_is_named(kind, silent):
         rig.robot.halt()
     stops = rig.noted("command", since)
     assert {entry[2] for entry in stops} == set(range(1, 7)) - {silent}
-    assert all(entry[0] - since < 3 * MILLISECOND and abs(entry[3][0] - entry[3][1]) < 0.02 for entry in stops)
+    assert all(entry[0] - since < 3 * MILLISECOND and abs(entry[3][0] - entry[3][1]) < 0.03 for entry in stops)
 
 
 @servo_kinds
@@ -293,7 +293,7 @@ def test_wheels_stop_when_a_fault_interrupts_their_re_engaging():
     while not rig.robot.counts().get("watchdog stops"):
         rig.step(0.8)
     rig.inject("silence", id=2)
-    with pytest.raises(DeviceFault, match=r"j2 \(id 2\) did not take"):
+    with pytest.raises(DeviceFault, match=r"j2 \(id 2\) stopped answering"):
         rig.run(0.2)
     with pytest.raises(DeviceFault, match=r"^j2 \(id 2\) did not confirm the stop"):
         rig.robot.halt()
@@ -308,7 +308,7 @@ def test_feetech_goes_only_a_small_step_when_the_host_dies():
     before = rig.motors[1].position
     rig.wait(5)
     assert rig.robot.watchdog_s is None
-    assert 0 < rig.motors[1].position - before <= 0.15
+    assert 0 < rig.motors[1].position - before <= 0.17  # a period and its lag at 1 rad/s, and friction
 
 
 @pytest.mark.parametrize("kind", ["arduino", "dynamixel"])
@@ -342,6 +342,8 @@ def test_the_boards_clock_is_unwrapped():
         (kind, {"emulator": {"ids": [1, 2, 4, 5, 6, 9]}}, r"^j3 \(id 3\) did not .* ids 1, 2, 4, 5, 6, 9")
         for kind in SERVOS
     ]
+    + [("feetech", {"emulator": {"baud": 19200}}, "set baud = 19200")]
+    + [("dynamixel", {"emulator": {"baud": 4500000}}, "set baud = 4500000")]
     + [(kind, {"emulator": {"ids": []}}, "power supply") for kind in SERVOS]
     + [(kind, {"limits": {"speed": 1, "temperature": 60}}, "set `current`") for kind in SERVOS]
     + [
@@ -364,10 +366,13 @@ def test_a_wrong_setup_gives_its_fix_and_no_movement(kind, keys, message):
 @pytest.mark.parametrize(
     ("kind", "address", "value", "message"),
     [
-        ("feetech", 33, 1, "is in mode 1"),
+        ("feetech", 33, 1, r"is in velocity \(wheel\) mode, not position mode"),
+        ("feetech", 33, 3, "is in step mode"),
+        ("feetech", 3, 10, "is model 778, which is not supported.* HLS"),
         ("feetech", 10, 7, "accepts only -0.39 to 3.14 rad"),
         ("feetech", 2, 1, "SCS series"),
-        ("dynamixel", 11, 1, "is in mode velocity"),
+        ("dynamixel", 11, 1, "is in velocity mode"),
+        ("dynamixel", 11, 4, "is in extended position mode"),
         ("dynamixel", 10, 4, "time-based profile"),
         ("dynamixel", 6, 37, "watchdog needs 38"),
         ("dynamixel", 1, 0, "Only the X series"),

@@ -93,7 +93,7 @@ def test_dynamixels_published_packets():
 
 
 def test_units_and_signs():
-    model = ServoModel(777, "position", 0, 4095, feetech.RADIANS_PER_COUNT, 50, 0.0065, 3.25)
+    model = ServoModel(777, "position", 0, 4095, feetech.RADIANS_PER_COUNT, 50, 0.0065, 3.25, gain=2.66)
     state = bytes.fromhex("000c 0084 0000 4a 1e 0000000000 6400")  # 3072 counts, -1024 counts/s, 7.4 V, 30 °C, 100
     assert feetech.FAMILY.reading(model, state) == pytest.approx((1.5708, -1.5708, 0.65, 30, 7.4), abs=1e-4)
     state = bytes.fromhex("9cff f6ffffff 00040000 0000000000000000 7800 28")  # -100, -10, 1024 counts, 12 V, 40 °C
@@ -142,11 +142,11 @@ def test_a_real_jump_is_believed_at_the_second_reading_and_a_lone_one_never():
     readings = [calm, calm, calm._replace(position=1), calm, *[calm._replace(temperature=80)] * 2]
     believed = [jumps.believe(step * 10**7, reading, 0) for step, reading in enumerate(readings)]
     assert believed == [False, True, False, True, False, True]
-    assert possible(calm) and not possible(calm._replace(position=4)) and not possible(calm._replace(voltage=0))
+    assert possible(calm) and not possible(calm._replace(position=10)) and not possible(calm._replace(voltage=0))
 
 
 def test_corruption_that_passes_feetechs_checksum_does_not_reach_the_agent():
-    rig, wire, rng = Rig("feetech").arm(), FeetechWire(), Random(0)
+    rig, wire, rng = Rig("feetech", emulator={"loads": []}).arm(), FeetechWire(), Random(0)
 
     def forge(data):
         if len(data) != 21 or rng.random() > 0.05:
