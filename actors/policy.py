@@ -43,6 +43,8 @@ class Problem:
     """The device's own delay, from a reading to the effect of the command that answers it."""
     dry_run: bool = False
     """The agent is a scratch copy, to be tried on made-up experience. It should skip its warm-up, if any."""
+    one_hot: bool = False
+    """Whether a vector state is just a Discrete observation: a 1 in its place, and 0 elsewhere."""
 
 
 StateKind = Literal["vector", "features", "either"]

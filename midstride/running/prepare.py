@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, flatdim
 
 from midstride.actors.perception.node import make_perception
 from midstride.actors.planning.deadline import AnytimePolicy
@@ -175,6 +175,7 @@ def _pose_problem(
             experiment = replace(experiment, perception=perception.model_copy(update=ranges))
         config = perception_config(experiment, features)
         perceiver = make_perception(config, device.observation_space, action_space, actions.safe)
+    as_observed = not (features or perception.function) and perceiver.size == flatdim(device.observation_space)
     problem = Problem(
         state_size=perceiver.size,
         action_space=action_space,
@@ -187,6 +188,7 @@ def _pose_problem(
         discrete_observations=discrete_observations,
         safe_action=actions.safe,
         delay_s=device.delay_s,
+        one_hot=discrete_observations and as_observed,
     )
     problem = agent.adapt_problem(problem, staged)
     return replace(experiment, agent=agent.resolved(problem)), problem

@@ -11,7 +11,7 @@ from midstride.config.settings import AgentSettings
 NETWORK = {"hidden": [64, 64], "layer_norm": True, "batch": 100, "step_size": 0.001, "warmup": 100}
 OFF_POLICY = NETWORK | {"target_rate": 0.02, "pipeline": "instant", "layer_time": "0s"}
 SAC = OFF_POLICY | {"updates_per_step": 20, "n_step": 1, "actor_every": 2, "temperature": 0.1, "entropy": -1}
-DQN = OFF_POLICY | {"updates_per_step": 4, "n_step": 3, "epsilon": 0.05, "epsilon_steps": 1000}
+DQN = OFF_POLICY | {"updates_per_step": 4, "n_step": 3, "epsilon": 0.05, "epsilon_steps": 1000, "table": False}
 TRACES = {"trace_delay": "0s", "by_clock": True, "boredom": 0}
 TD = TRACES | {"epsilon": 0.1, "step_size": 0.3, "initial_value": 0}
 SEARCH = {"budget": "adaptive", "least": 32, "most": 256, "exploration": 0.05, "exploration_steps": 1000}

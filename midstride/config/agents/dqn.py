@@ -1,5 +1,6 @@
 """The `[agent]` table of `dqn`, and its builder."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from midstride.runtime.errors import BadInput
 
 if TYPE_CHECKING:
     from midstride.learners.deep.dqn import Dqn
+
+_TABLE_STEP_SIZE = 0.01
 
 
 class DqnSettings(AgentSettings):
@@ -34,11 +37,16 @@ class DqnSettings(AgentSettings):
     layer_time: Lateness = 0.0
     epsilon: Share = 0.05
     epsilon_steps: deep.DecaySteps = 1000
+    table: bool = False
 
     def resolved(self, problem: Problem) -> Self:
         # A window charges an action with the mistakes that followed it. Between discrete states each is a whole move,
         # and they drown the differences between actions.
-        return self.with_default("n_step", 1) if problem.discrete_observations else self
+        keys = self.with_default("n_step", 1) if problem.discrete_observations else self
+        # One-hot states have nothing in common. Shared weights only spread one state's costs to untried actions.
+        if problem.one_hot and "hidden" not in self.model_fields_set and self.pipeline == "instant":
+            keys = keys.with_default("table", True)
+        return keys.with_default("hidden", ()).with_default("step_size", _TABLE_STEP_SIZE) if keys.table else keys
 
     def builder(self, problem: Problem, rng: Generator) -> "DqnBuilder":
         return DqnBuilder(self, problem, rng)
@@ -54,8 +62,12 @@ class DqnBuilder(AgentBuilder):
         space = problem.action_space
         if not isinstance(space, Discrete):
             raise BadInput(f'dqn needs discrete actions, and this world has {space}. Use agent.kind = "sac".')
+        if keys.table and (keys.hidden or not problem.one_hot):
+            raise BadInput(
+                "agent.table needs a state that is just a Discrete observation, and no agent.hidden. Set it to false."
+            )
         self.keys = keys
-        self._problem = problem
+        self._problem = replace(problem, normalise=False) if keys.table else problem
         self._rng = rng
         skip = deep.skip_inputs(keys.pipeline, problem)
         deep.check_network(keys, problem, 1, int(space.n), skip)
@@ -90,6 +102,7 @@ class DqnBuilder(AgentBuilder):
             target_rate=keys.target_rate,
             epsilon=keys.epsilon,
             epsilon_steps=keys.epsilon_steps,
+            table=keys.table,
         )
 
     def example_weights(self) -> Weights:
