@@ -1,4 +1,4 @@
-"""Measure midstride and its peers, and rewrite their sections of docs/results/performance.md.
+"""Measure midstride and its peers, and rewrite their sections of docs/results/performance.md, or of a part's own PAGE.
 
 `make bench` calls this. Keep the machine idle meanwhile.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 from turns import HERE
 
 PAGE = HERE.parent / "docs" / "results" / "performance.md"
-PARTS = ["reaction", "rate", "sac_speed", "sac_update", "world_time", "start", "wide", "new_tasks"]
+PARTS = ["reaction", "rate", "sac_speed", "sac_update", "world_time", "start", "wide", "new_tasks", "so101"]
 
 
 def rewritten(page, title, section):
@@ -20,7 +20,7 @@ def rewritten(page, title, section):
     body = re.compile(rf"(?<=^## {re.escape(title)}\n).*?(?=^#|\Z)", re.MULTILINE | re.DOTALL)
     page, found = body.subn(lambda _: f"\n{section.strip()}\n\n", page)
     if found != 1:
-        raise ValueError(f"{PAGE} has {found} sections named {title!r}")
+        raise ValueError(f"The page has {found} sections named {title!r}")
     return page
 
 
@@ -35,7 +35,8 @@ def main():
         print(part.TITLE, file=sys.stderr, flush=True)
         section = part.measure(str(options.peers.absolute()))
         print(section, flush=True)
-        PAGE.write_text(rewritten(PAGE.read_text(encoding="utf-8"), part.TITLE, section), encoding="utf-8")
+        page = getattr(part, "PAGE", PAGE)
+        page.write_text(rewritten(page.read_text(encoding="utf-8"), part.TITLE, section), encoding="utf-8")
 
 
 if __name__ == "__main__":

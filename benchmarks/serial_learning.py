@@ -12,24 +12,26 @@ from types import SimpleNamespace
 import numpy as np
 
 import midstride
+from midstride.config.load import draft
 from midstride.config.usercode import load
+from midstride.runtime.durations import parse_seconds
 
-EPISODE_S = 3
 EPISODES = 10
 LONGEST_S = 180
 
 
-def standing_still(task):
+def standing_still(experiment, task):
+    episode_s = parse_seconds(draft(experiment).tables["world"]["time_limit"])
     rng = np.random.default_rng(0)
     goal = load(f"{task}:goal")
     reward = load(f"{task}:reward")
-    return EPISODE_S * np.mean([reward(SimpleNamespace(position=0, speed=0, goal=goal(rng))) for _ in range(10_000)])
+    return episode_s * np.mean([reward(SimpleNamespace(position=0, speed=0, goal=goal(rng))) for _ in range(10_000)])
 
 
 def learn(kind, seed):
     with tempfile.TemporaryDirectory() as folder:
         experiment, task, *_ = midstride.init(kind, folder, emulator=True)
-        still = standing_still(task)
+        still = standing_still(experiment, task)
 
         def recent(episodes):
             return np.mean([row.reward for row in episodes[-EPISODES:]]) if len(episodes) >= EPISODES else -np.inf
@@ -52,7 +54,7 @@ def learn(kind, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kinds", nargs="*", default=["arduino", "feetech", "dynamixel"])
+    parser.add_argument("kinds", nargs="*", default=["arduino", "dynamixel"])
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for kind in arguments.kinds:

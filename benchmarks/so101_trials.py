@@ -114,9 +114,9 @@ def drift_rad(experiment, changes, clock):
 def jam_halt_s(experiment, changes, clock):
     """The longest from a jam to the halt: of each joint at ±0.5 rad/s, and while the grasp point moves at 0.1 m/s."""
     joints = [(number + 1, sign * 0.5 * np.eye(6)[number]) for number in range(5) for sign in (1, -1)]
-    by_grasp = [(1, [0, 0.1, 0, 0]), (2, [0.1, 0, 0, 0]), (3, [-0.1, 0, 0, 0]), (3, [0, 0, 0.1, 0])]
+    by_grasp = [(1, [0, 0.1, 0, 0]), (2, [0.1, 0, 0, 0]), (3, [-0.1, 0, 0, 0]), (2, [0, 0, 0.1, 0])]
     times_s = []
-    for keys, jams in (ROOMY, joints), ({}, by_grasp):
+    for keys, jams in (ROOMY, joints), *(({}, [jam]) for jam in by_grasp):
         with risen(experiment, changes | keys, clock) as arm:
             for servo_id, action in jams:
                 arm.move(0.2, action)

@@ -14,7 +14,7 @@ _FRICTION_RAD = 0.02  # a free joint that reverses stands while its goal moves t
 _STILL_RAD = 0.01
 _PUSHING_NS: Nanos = 150 * MILLISECOND  # a free joint has set off by then
 _PAYLOAD_RAD = 0.06
-_PAYLOAD_S = 2.0
+_PAYLOAD_S = 4.0
 
 
 class JointBlocked(DeviceFault):

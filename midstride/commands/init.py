@@ -105,6 +105,8 @@ def _servo_files(kind: str, port: str) -> dict[str, str]:
         kind=kind,
         port=port,
         joints="\n".join(joints),
+        speed=FAMILIES[kind].template_speed,
+        current=FAMILIES[kind].template_current,
         first_joint=names[0],
         joint_count=len(names),
     )

@@ -120,7 +120,7 @@ def test_an_arm_that_was_never_calibrated_is_refused(desk):
 def test_an_arm_without_power_is_named(desk):
     desk.plug("/dev/only")
     desk.arms["/dev/only"].emulated.silent.update(range(1, 7))
-    with pytest.raises(BadInput, match="did not answer on /dev/only. Check the arm's power"):
+    with pytest.raises(BadInput, match=r"did not answer on /dev/only\. Check the arm's power"):
         desk.init()
 
 

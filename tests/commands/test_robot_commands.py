@@ -24,10 +24,10 @@ def short_trials(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [kind for kind in TEMPLATES if kind != "so101"])
-def test_a_template_has_at_most_25_lines_and_overwrites_nothing(kind, tmp_path):
+def test_a_template_has_at_most_30_lines_and_overwrites_nothing(kind, tmp_path):
     paths = midstride.init(kind, tmp_path)
     lines = [line.strip() for path in paths if path.suffix in (".toml", ".py") for line in path.read_text().split("\n")]
-    assert len([line for line in lines if line and not line.startswith(("#", '"""'))]) <= 25
+    assert len([line for line in lines if line and not line.startswith(("#", '"""'))]) <= 30
     paths[0].write_text("mine")
     with pytest.raises(BadInput, match="would overwrite"):
         midstride.init(kind, tmp_path)

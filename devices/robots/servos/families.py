@@ -17,6 +17,9 @@ class FamilyEntry(NamedTuple):
     """Without one, the servos only ever get position goals a small step away."""
     template_joints: tuple[str, ...]
     """The joints that `midstride init` writes, with ids from 1."""
+    template_speed: float
+    template_current: float
+    """And its limits, in rad/s and A."""
 
 
 FAMILIES = {
@@ -27,6 +30,8 @@ FAMILIES = {
         default_period_s=0.025,
         has_watchdog=False,
         template_joints=("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"),
+        template_speed=2.0,
+        template_current=3.0,
     ),
     "dynamixel": FamilyEntry(
         family="midstride.devices.robots.servos.dynamixel:FAMILY",
@@ -35,6 +40,8 @@ FAMILIES = {
         default_period_s=0.05,  # two servos fit in it at the factory's baud rate
         has_watchdog=True,
         template_joints=("pan", "tilt"),
+        template_speed=1.0,
+        template_current=2.2,
     ),
 }
 """By the `kind` of `[world]`."""

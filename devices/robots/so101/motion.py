@@ -114,8 +114,7 @@ class Motion:
         return min(heights[0], self.workspace.box[2][0]) - min(heights)
 
     def _within(self, poses: Array, low: Array, high: Array) -> Array:
-        allowed: Array = ((low <= poses) & (poses <= high))[:, :ROLL].all(axis=1)
-        return allowed
+        return np.asarray(((low <= poses) & (poses <= high))[:, :ROLL].all(axis=1))
 
     def _find_start(self) -> Array:
         centre = _point(np.mean(self.workspace.box, axis=1))

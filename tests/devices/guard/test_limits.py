@@ -31,13 +31,13 @@ def board(declares_ranges, **limits):
 
 def template(kind, folder):
     world = tomllib.loads(midstride.init(kind, folder, emulator=True)[0].read_text())["world"]
-    return Rig(kind, **{key: world[key] for key in ("limits", "joints") if key in world}, **defaults(kind))
+    return Rig(kind, **{key: world[key] for key in ("limits", "joints", "period") if key in world}, **defaults(kind))
 
 
 def defaults(kind):
     if kind == "arduino":
         return {}
-    return {"period": f"{FAMILIES[kind].default_period_s}s", "baud": FAMILIES[kind].default_baud}
+    return {"baud": FAMILIES[kind].default_baud}
 
 
 def explore(rig, seconds, style):

@@ -127,7 +127,7 @@ def test_the_grasp_point_slides_into_the_corners_of_its_box_and_stays_inside(exp
     for direction, corner in ((1, 1, -1), (0.3, 0.15, 0.04)), ((-1, -1, -1), (0.17, -0.15, 0.04)):
         rig.run(4, [*0.1 * np.array(direction), 0])
         assert rig.twin.scene().grasp_point == pytest.approx(corner, abs=0.006)
-    rig.run(1.5, [0, 0.1, 0, 0])
+    rig.run(1.6, [0, 0.1, 0, 0])
     rig.run(2.2, [0, 0, 0.1, 0])  # where the base is nearest
     assert rig.twin.scene().grasp_point == pytest.approx((0.17, 0, 0.2), abs=0.01)
 
@@ -144,6 +144,7 @@ def test_joint_speeds_keep_the_arm_out_of_its_base(experiment):
 def test_it_lifts_a_cube_and_keeps_it_through_a_halt(experiment, supply):
     changes = supply | {"world.emulator.cube": "fixed", "world.workspace.z": [0.012, 0.2]}
     rig = twin_rig(experiment, changes).arm()
+    rig.twin.place_cube((0.4, 0.2, 0.0125))
     rig.run(0.8, [0, 0, 0, 1])
     rig.run(1.5, [0, 0, -0.1, 0])
     x, y, _ = rig.twin.scene().grasp_point
@@ -218,7 +219,7 @@ def test_a_run_that_reaches_its_length_parks(experiment, tmp_path, length):
         with pytest.raises(RunFailed, match="still rising"):
             midstride.run(experiment, **keys, **length)
     else:
-        assert midstride.run(experiment, **keys, **length).summary["world_seconds"] < 8
+        assert midstride.run(experiment, **keys, **length).summary["world_seconds"] < 9  # parking is not counted
     assert torques(tmp_path / "record") == [False] * 6
 
 
