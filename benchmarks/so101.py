@@ -6,6 +6,7 @@ python benchmarks/so101.py [PART...] [--clock virtual]
 import argparse
 import shutil
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -115,6 +116,7 @@ def measure(_peers=None, parts=PARTS, clock="wall"):
         for part in parts:
             for supply in trials.SUPPLIES.values():
                 for label, figure in PARTS[part](experiment, supply, clock).items():
+                    print(f"  {label}: {figure}", file=sys.stderr, flush=True)
                     rows.setdefault(label, []).append(figure)
     table = [[f"On the {clock} clock", *trials.SUPPLIES], ["---"] * 3, *([label, *row] for label, row in rows.items())]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in table)

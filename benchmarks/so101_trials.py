@@ -41,6 +41,7 @@ class Arm:
         self._port = robot.interface.port
         self._tick_ns = self._port.now()
         self.arm()
+        self._start = np.array(twin.scene().grasp_point)
 
     def now(self):
         return self._port.now()
@@ -58,6 +59,11 @@ class Arm:
             self._read()
             scenes.append(self.twin.scene())
         return scenes
+
+    def return_to_start(self):
+        """For actions that move the grasp point."""
+        while abs(offset := self._start - self.twin.scene().grasp_point).max() > 0.005:
+            self.move(0.1, [*3 * offset, 0])
 
     def halted_at(self, action):
         """Push on for up to 3 s. Returns when the halt was complete, or infinity."""
@@ -116,7 +122,7 @@ def jam_halt_s(experiment, changes, clock):
     joints = [(number + 1, sign * 0.5 * np.eye(6)[number]) for number in range(5) for sign in (1, -1)]
     by_grasp = [(1, [0, 0.1, 0, 0]), (2, [0.1, 0, 0, 0]), (3, [-0.1, 0, 0, 0]), (2, [0, 0, 0.1, 0])]
     times_s = []
-    for keys, jams in (ROOMY, joints), *(({}, [jam]) for jam in by_grasp):
+    for keys, jams in (ROOMY, joints), ({}, by_grasp):
         with risen(experiment, changes | keys, clock) as arm:
             for servo_id, action in jams:
                 arm.move(0.2, action)
@@ -126,6 +132,8 @@ def jam_halt_s(experiment, changes, clock):
                 arm.wait(1)
                 arm.arm()
                 arm.move(0.3, np.negative(action))
+                if not keys:
+                    arm.return_to_start()
                 arm.move(0.5, 0)
     return max(times_s)
 
@@ -140,11 +148,15 @@ def obstacle_halt_s(experiment, changes, clock, speed):
         ([0, 1, 0], (0.25, 0.1, 0.07), (0.1, 0.04, 0.07)),
         ([0, -1, 0], (0.25, -0.1, 0.07), (0.1, 0.04, 0.07)),
     ]
-    for direction, centre, half_size in presses:
-        with risen(experiment, changes, clock) as arm:
+    with risen(experiment, changes, clock) as arm:
+        for direction, centre, half_size in presses:
+            arm.touched_ns = None
             arm.twin.place_obstacle(centre, half_size)
             halted_ns = arm.halted_at([*speed * np.array(direction), 0])
             times_s.append((halted_ns - arm.touched_ns) / SECOND)
+            arm.twin.place_obstacle(None)
+            arm.arm()
+            arm.return_to_start()
     return max(times_s)
 
 
