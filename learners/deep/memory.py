@@ -54,6 +54,9 @@ class ReplayMemory:
         self.steps = 0
         self.reward_scale = 1.0
         self.baseline = 0.0
+        self.reward_changes = 0
+        """How many steps ended an episode by termination, or paid otherwise than the step before."""
+        self._last_reward = 0.0
         self._optimistic = optimistic
         self._normalises = problem.normalise
         self._rewards = np.zeros(5)
@@ -67,6 +70,9 @@ class ReplayMemory:
         self.statistics.add(step.next_state)
         count, total, squares, largest, endings = self._rewards.tolist()
         reward = step.reward
+        if step.terminated or (count and reward != self._last_reward):
+            self.reward_changes += 1
+        self._last_reward = reward
         ending = 1.0 if step.terminated else -math.expm1(-step.elapsed_s / self.horizon_s)
         self._rewards[:] = (
             count + 1,
@@ -158,11 +164,16 @@ class ReplayMemory:
             self.buffer.oldest = max(self.buffer.oldest, self._erased_before)
         return sound
 
-    def save_wild_filter(self) -> Arrays:
-        return self.wild_filter.save() | {"erased_before": np.array([self._erased_before])}
+    def save(self) -> Arrays:
+        """What a checkpoint holds besides `arrays`."""
+        changes = np.array([self.reward_changes, self._last_reward])
+        return self.wild_filter.save() | {"erased_before": np.array([self._erased_before]), "reward_changes": changes}
 
-    def restore_wild_filter(self, saved: Arrays) -> None:
-        """Call it once the buffer is loaded. Where the checkpoint has no bounds, they are those of its experience."""
+    def restore(self, saved: Arrays) -> None:
+        """Call it once the buffer and `arrays` are loaded. What a checkpoint lacks is judged from its experience."""
+        self.refresh()
+        changes, self._last_reward = saved.get("reward_changes", np.array([self.steps, 0.0])).tolist()
+        self.reward_changes = int(changes)
         buffer = self.buffer
         if self.wild_filter.restore(saved):
             self._erased_before = min(int(saved["erased_before"][0]), buffer.written)
@@ -199,6 +210,6 @@ class ReplayMemory:
         _gather(self.buffer.table, self.statistics.normaliser, self.reward_scale, self.baseline, self.horizon_s, batch)
 
     def arrays(self) -> Arrays:
-        """The arrays, not copies, that a checkpoint must hold. Call `refresh` after writing to them."""
+        """The arrays, not copies, that a checkpoint must hold. Call `restore` after writing to them."""
         statistics = self.statistics
         return {"states": statistics.moments, "normaliser": statistics.normaliser, "rewards": self._rewards}

@@ -85,7 +85,7 @@ class ReplayLearner(Learner):
         return {**self.rule.weights(), "normaliser": self._memory.statistics.normaliser}
 
     def save(self) -> Arrays:
-        return self._arrays() | self._memory.save_wild_filter()
+        return self._arrays() | self._memory.save()
 
     def restore(self, saved: Arrays) -> None:
         own = self._arrays()
@@ -95,8 +95,7 @@ class ReplayLearner(Learner):
             array[...] = saved[name]
         self.updates = int(saved["progress"][0])
         self._owed = float(saved["progress"][1])
-        self._memory.refresh()
-        self._memory.restore_wild_filter(saved)
+        self._memory.restore(saved)
 
     def save_transient(self) -> Arrays:
         return versioned(_TRANSIENT_VERSION, self._memory.save_transient())

@@ -21,6 +21,7 @@ from midstride.actors.nets.network import (
 )
 from midstride.actors.nets.simd import at
 from midstride.actors.sac import UnitScale, squash
+from midstride.learners.deep.curiosity import Curiosity
 from midstride.learners.deep.memory import ReplayMemory
 from midstride.learners.deep.optimiser import TrainableNetwork, adam, checkpoint_arrays, polyak_update, trainable
 from midstride.learners.deep.replay import Batch, feed, put
@@ -44,12 +45,13 @@ class Sac:
         actor_every: each update trains the critics, and one in this many trains the actor and the temperature too.
         temperature: α's first value.
         entropy: the target for the policy's entropy, for each part of the action.
+        curiosity: the weight of a bonus for unusual states, while the reward has seldom changed.
     """
 
     def __init__(
         self, memory: ReplayMemory, space: Box, actor: Array, critic: Array, rng: Generator, *,
         batch: int, n_step: int, step_size: float, target_rate: float,
-        actor_every: int, temperature: float, entropy: float,
+        actor_every: int, temperature: float, entropy: float, curiosity: float,
     ) -> None:  # fmt: skip
         actions = len(space.low)
         self.memory = memory
@@ -71,6 +73,7 @@ class Sac:
         self._target_rate = float(target_rate)
         self._target_entropy = float(entropy * actions)
         self._scale = UnitScale(space)
+        self._curiosity = Curiosity(curiosity, batch)
 
         draw_s = batch * (actions * 2e-8 + int(actor["inputs"][0]) * 1e-9)
         critics_s = 8 * forward_s(critic, batch) + forward_s(actor, batch) + size(critic) * 1e-9 + draw_s
@@ -91,6 +94,7 @@ class Sac:
 
     def update(self, number: int, rng: Generator) -> None:
         self.memory.sample(self.batch, self._n_step, rng)
+        self._curiosity.add_bonus(self.batch, self.memory.reward_changes)
         actor_number = 0 if number % self._actor_every else number // self._actor_every
         rng.standard_normal(dtype=np.float32, out=self._noise if actor_number else self._noise[0])
         _update(

@@ -22,7 +22,7 @@ from midstride.config.spelling import respelled, word
 from midstride.runtime.durations import nanos, parse_seconds
 from midstride.runtime.faults import Fault, FaultKind
 
-FORMAT = 1
+FORMAT = 2
 TABLES = ("world", "agent", "perception", "run", "virtual", "faults")
 NODES = ("world", "perception", "actor", "learner")
 PLACEMENTS = {

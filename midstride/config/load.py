@@ -90,11 +90,20 @@ def draft(target: Target, changes: Mapping[str, object] | None = None) -> Draft:
     """The target's tables, with `changes` as for `Draft.changed`."""
     name, given, file = _find(target)
     tables = _copy_table(given)
-    if "format" in tables and isinstance(tables.setdefault("perception", {}), dict):
-        # A stored run names every key. One from before this key clamped its readings, and its weights depend on that.
-        tables["perception"].setdefault("extend_tiles", False)
-    check_format(name, tables.pop("format", FORMAT), FORMAT)
+    stored_format = tables.pop("format", FORMAT)
+    check_format(name, stored_format, FORMAT)
+    if stored_format == 1:
+        _migrate_format_1(tables)
     return Draft(name, tables, file.parent if file else Path.cwd(), file).changed(changes)
+
+
+def _migrate_format_1(tables: Tables) -> None:
+    """Give the keys that format 1 lacks the values that keep a stored run's meaning."""
+    perception, agent = tables.setdefault("perception", {}), tables.get("agent")
+    if isinstance(perception, dict):
+        perception.setdefault("extend_tiles", False)
+    if isinstance(agent, dict) and agent.get("kind") == "sac":
+        agent.setdefault("curiosity", 0.0)
 
 
 def captured(target: Target) -> Target:

@@ -37,7 +37,9 @@ def test_defaults(kind):
     assert own_keys(KINDS[kind](kind=kind)) == DEFAULTS[kind]
 
 
-@pytest.mark.parametrize(("space", "defaults"), [(Box(-1, 1, (6,)), SAC | {"step_size": 0.0005}), (Discrete(2), DQN)])
+@pytest.mark.parametrize(
+    ("space", "defaults"), [(Box(-1, 1, (6,)), SAC | {"step_size": 0.0005, "curiosity": 0}), (Discrete(2), DQN)]
+)
 def test_defaults_of_deep_temporl(space, defaults):
     problem = Problem(3, space, 0.1, 1.0, discrete_observations=True)
     builder = KINDS["temporl"]().resolved(problem).builder(problem, np.random.default_rng(0))

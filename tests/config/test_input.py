@@ -46,7 +46,7 @@ from support.toys import play, tables
         ("CartPole-v1", {"agent.kind": "support.toys:echo"}, "not an action of Discrete"),
         ({"world": {"kind": "support.toys:Listener"}}, {}, "not a Device: it lacks observation_space"),
         ({"world": {}}, {}, "world.id is required"),
-        ({"format": 2}, {}, "Upgrade midstride"),
+        ({"format": 3}, {}, "Upgrade midstride"),
     ],
 )
 def test_bad_input_names_its_cause_before_anything_is_made(target, changes, words, tmp_path):

@@ -87,7 +87,7 @@ def test_a_file_as_people_save_it(clean, typed, tmp_path):
         ("Pendulum-v1", "Pendulm-v1", "Did you mean 'Pendulum-v1'"),
         ("Pendulum-v1", "mine.py:Mine-v0", "There is no file"),
         ('"gym"\nid = "Pendulum-v1"', '"gymnasium.envs.classic_control:PendulumEnv"', 'give id = "file.py:Id"'),
-        ("[world]", "Format = 2\n[world]", "has format 2"),
+        ("[world]", "Format = 3\n[world]", "has format 3"),
     ],
 )
 def test_a_mistake_in_a_file_is_named(clean, typed, words, tmp_path):

@@ -94,7 +94,7 @@ class MctsSettings(AgentSettings):
     most: int = Field(256, ge=1, le=MOST_SIMULATIONS)
     exploration: Share = 0.05
     exploration_steps: deep.DecaySteps = 1000
-    curiosity: float | None = Field(None, ge=0, le=100)
+    curiosity: deep.Curiosity | None = None
 
     def adapt_world(self, world: WorldSettings, past: PastInState) -> WorldSettings:
         """Without another model, a Gymnasium world must reveal its whole state, so that copies of it can be stepped."""
@@ -155,9 +155,6 @@ class MctsBuilder(AgentBuilder):
         from midstride.learners.deep.mcts import MctsRule, SearchMemory
 
         keys, problem = self._keys, self._problem
-        curiosity = keys.curiosity
-        if curiosity is None:
-            curiosity = 0.0 if problem.hardware else 1.0
         rule = MctsRule(
             deep.new_memory(SearchMemory, keys, problem, self._outputs),
             self._layout,
@@ -167,7 +164,7 @@ class MctsBuilder(AgentBuilder):
             step_size=keys.step_size,
             exploration=keys.exploration,
             exploration_steps=keys.exploration_steps,
-            curiosity=curiosity,
+            curiosity=deep.curiosity(keys.curiosity, problem),
         )
         return deep.replay_learner(rule, keys, problem)
 

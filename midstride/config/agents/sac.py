@@ -36,6 +36,7 @@ class SacSettings(AgentSettings):
     actor_every: deep.Steps = 2
     temperature: deep.Temperature = 0.1
     entropy: deep.Entropy = -1.0
+    curiosity: deep.Curiosity | None = None
 
     def resolved(self, problem: Problem) -> Self:
         # The more parts an action has, the more of the critics' errors a narrow policy finds. But noise wears motors.
@@ -91,6 +92,7 @@ class SacBuilder(AgentBuilder):
         from midstride.learners.deep.sac import Sac
 
         keys = self.keys
+        curiosity = deep.curiosity(keys.curiosity, self._problem)
         return Sac(
             deep.memory_for(self.pipeline, keys, self._problem, self._parts, extras),
             self._space,
@@ -104,6 +106,7 @@ class SacBuilder(AgentBuilder):
             actor_every=keys.actor_every,
             temperature=keys.temperature,
             entropy=keys.entropy,
+            curiosity=curiosity,
         )
 
     def example_weights(self) -> Weights:

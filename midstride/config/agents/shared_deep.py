@@ -41,6 +41,7 @@ ReplaySize = Annotated[int, Field(ge=1)]
 TargetRate = Annotated[float, Field(gt=0, le=1)]
 Temperature = Annotated[float, Field(ge=1e-8, le=1e4)]
 Entropy = Annotated[float, Field(ge=-4, lt=math.log(2))]
+Curiosity = Annotated[float, Field(ge=0, le=100)]
 DecaySteps = Annotated[int, Field(ge=0)]
 PipelineVariant = Annotated[Literal["instant", "sequential", "parallel", "skip"], Word]
 
@@ -86,6 +87,13 @@ def noise_periods(noise_time_s: float | None, problem: Problem) -> float:
     if math.isinf(noise_time_s):
         raise BadInput('agent.noise_time must be finite. Try "200ms".')
     return noise_time_s / problem.period_s
+
+
+def curiosity(given: float | None, problem: Problem) -> float:
+    """The weight of a bonus for unusual states. On hardware those lie near the limits, so there is none by default."""
+    if given is not None:
+        return given
+    return 0.0 if problem.hardware else 1.0
 
 
 def new_memory(kind: type[Memory], keys: NetworkKeys, problem: Problem, action_size: int, extras: int = 0) -> Memory:

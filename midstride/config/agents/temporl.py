@@ -77,6 +77,7 @@ class TemporlSettings(AgentSettings):
             return TabularTemporlBuilder(self._keys_of(TabularKeys, "over a table or tiles"), self.max_hold, problem)
         if isinstance(problem.action_space, Box):
             sac = self._keys_of(SacSettings, "on SAC", _HEAD_KEYS).with_default("step_size", _SAC_STEP_SIZE)
+            sac = sac.with_default("curiosity", 0.0)  # the skip head compares holds by their rewards alone
             return DeepTemporlBuilder(self, sac.builder(problem, rng), problem, rng)
         dqn = self._keys_of(DqnSettings, "on DQN", _HEAD_KEYS)
         return DeepTemporlBuilder(self, dqn.builder(problem, rng), problem, rng)
