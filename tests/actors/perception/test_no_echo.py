@@ -67,12 +67,9 @@ class Corridor(gymnasium.Env):
         return self.look(), reward, False, self.steps == 21, {}
 
 
-gymnasium.register("Corridor-v0", Corridor)
-
-
 @pytest.mark.parametrize("agent", ["dqn", "q-learning"])
 def test_an_agent_learns_to_tell_no_echo_from_a_wall(agent):
     changes = {"agent.kind": agent, "agent.horizon": "20ms", "world.period": "20ms"}
-    result = midstride.run("Corridor-v0", set=changes, clock="virtual", steps=3000, out=False, quiet=True)
+    result = midstride.run(Corridor, set=changes, clock="virtual", steps=3000, out=False, quiet=True)
     assert np.mean(result.returns[-20:]) > 17  # of 20; always going gets 14
     assert not result.summary["counts"].get("wild_readings")
