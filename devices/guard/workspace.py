@@ -24,8 +24,9 @@ class Part(NamedTuple):
     name: str
     centre: Point
     radius: float
-    reaches_base: bool = True
-    """False for a part that the links keep out of the base."""
+    """How far its centre keeps above the floor."""
+    from_base: float | None
+    """How far its centre keeps from the base. None for a part that the links keep out of it."""
 
 
 class Base(NamedTuple):
@@ -84,10 +85,10 @@ class Workspace:
             found.append(_Clearance(high - value, grasp.name, "outside the workspace"))
         floor, ceiling = self.box[2]
         found.append(_Clearance(ceiling - grasp.centre[2], grasp.name, "above the workspace"))
-        for name, (x, y, z), radius, reaches_base in parts:
+        for name, (x, y, z), radius, from_base in parts:
             found.append(_Clearance(z - radius - floor, name, "below the workspace's floor"))
-            if reaches_base:
+            if from_base is not None:
                 beside, above = hypot(x - self.base.x, y) - self.base.radius, z - self.base.height
                 gap = hypot(beside, above) if min(beside, above) > 0 else max(beside, above)
-                found.append(_Clearance(gap - radius, name, "too near the base"))
+                found.append(_Clearance(gap - from_base, name, "too near the base"))
         return found

@@ -38,6 +38,7 @@ BASE = Base(x=_PAN_X, radius=0.06, height=0.14)
 FINGERTIP_M = 0.007
 """How far the fixed finger reaches past the grasp point. The jaw may too, as it does while it closes."""
 _SERVO_RADIUS = 0.035  # around a joint's axis, with its bracket
+_JAW_FROM_BASE = 0.025  # wide open, it points back at the base, and its side meets the corners before its tip does
 
 
 def parts(pose: Sequence[float]) -> list[Part]:
@@ -53,12 +54,13 @@ def parts(pose: Sequence[float]) -> list[Part]:
         from_wrist, left = _rolled(at_zero, pose[ROLL])
         return in_space(wrist + from_wrist * hand, left)
 
+    jaw_tip = _JAW_HINGE + (_GRASP - _JAW_HINGE) * exp(1j * pose[JAW])
     return [
-        Part("grasp point", on_hand(_GRASP), 0.0),
-        Part("jaw", on_hand(_JAW_HINGE + (_GRASP - _JAW_HINGE) * exp(1j * pose[JAW])), -FINGERTIP_M),
-        Part("gripper", on_hand(complex(_JAW_HINGE.real, _ROLL.imag)), _SERVO_RADIUS),
-        Part("wrist", in_space(wrist), _SERVO_RADIUS, reaches_base=False),
-        Part("elbow", in_space(elbow), _SERVO_RADIUS, reaches_base=False),
+        Part("grasp point", on_hand(_GRASP), 0.0, from_base=0.0),
+        Part("jaw", on_hand(jaw_tip), -FINGERTIP_M, from_base=_JAW_FROM_BASE),
+        Part("gripper", on_hand(complex(_JAW_HINGE.real, _ROLL.imag)), _SERVO_RADIUS, from_base=_SERVO_RADIUS),
+        Part("wrist", in_space(wrist), _SERVO_RADIUS, from_base=None),
+        Part("elbow", in_space(elbow), _SERVO_RADIUS, from_base=None),
     ]
 
 

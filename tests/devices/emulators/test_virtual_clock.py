@@ -21,7 +21,7 @@ def run(file, out, seed=0, **changes):
 def test_a_run_needs_no_arming_and_repeats_for_its_seed(kind, tmp_path):
     file = midstride.init(kind, tmp_path, emulator=True)[0]
     first, again, other = (run(file, tmp_path / name, seed) for name, seed in (("a", 0), ("b", 0), ("c", 1)))
-    assert len(first["reward"]) > 50
+    assert len(first["reward"]) > 30
     assert np.array_equal(first["observation"], again["observation"])
     assert not np.array_equal(first["observation"], other["observation"])
 

@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from midstride import DeviceFault
+from midstride.devices.emulators.twin.model import load_model, mujoco
 from midstride.devices.guard.workspace import Base, Part, Workspace
 from midstride.devices.robots.so101 import kinematics
 
@@ -41,7 +42,7 @@ def test_the_inverse_finds_the_pose_again():
 
 
 def arm(grasp, elbow=(0.1, 0, 0.2)):
-    return [Part("grasp point", grasp, 0.0), Part("elbow", elbow, 0.03)]
+    return [Part("grasp point", grasp, 0.0, 0.0), Part("elbow", elbow, 0.03, 0.03)]
 
 
 @pytest.mark.parametrize(
@@ -67,3 +68,19 @@ def test_a_part_well_outside_halts():
         WORKSPACE.check(arm((0.34, 0, 0.1)))
     with pytest.raises(DeviceFault, match=r"elbow is 3.5 cm below"):
         WORKSPACE.check(arm((0.2, 0, 0.1), (0.2, 0, 0.035)))
+
+
+def test_no_pose_within_the_workspace_comes_near_the_twins_base():
+    """Also with the jaw wide open and the hand folded back, where it can strike the base from the side."""
+    model = load_model(with_cube=False)
+    model.geom("base").margin = 0.005
+    data = mujoco.MjData(model)
+    workspace = Workspace(((0.17, 0.30), (-0.15, 0.15), (0.04, 0.20)), kinematics.BASE)
+    low, high = [-0.8, -1.745, 0.8, 0.3, -2.744, 1.0], [0.8, -0.8, 1.69, 1.658, 2.841, 2.1]
+    poses = np.random.default_rng(0).uniform(low, high, (20_000, 6)).tolist()
+    within = [pose for pose in poses if workspace.clearance(kinematics.parts(pose)) >= 0]
+    assert len(within) > 1000
+    for pose in within:
+        data.qpos[:] = np.subtract(pose, [0, 0, 0, 0, 0, 0.175])  # the twin's jaw is closed at -0.175
+        mujoco.mj_forward(model, data)
+        assert model.geom("base").id not in data.contact.geom, pose
