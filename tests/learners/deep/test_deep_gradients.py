@@ -47,7 +47,7 @@ def same_batch(rule, seed):
 def test_sac(hidden, layer_norm, actions, gap):
     """With a `gap` between their values, one critic is the lower in every row."""
     settings = SacSettings(
-        hidden=hidden, batch=ROWS, n_step=3, layer_norm=layer_norm, temperature=0.3, step_size=0, actor_every=2
+        hidden=hidden, batch=ROWS, n_step=3, layer_norm=layer_norm, temperature=0.3, step_size=0, curiosity=0
     )
     rule = filled(settings, Box(-3, 5, (actions,)), lambda rule: (rule.actor, *rule.critics))
     actor, critics, layout = rule.actor, rule.critics, rule.critics[0].layout

@@ -47,7 +47,7 @@ def through(layout, parameters, seen):
 
 
 def test_sac(variant, hidden):
-    keys = {"temperature": 0.3, "actor_every": 1, "target_rate": 1e-30}
+    keys = {"temperature": 0.3, "actor_every": 1, "target_rate": 1e-30, "curiosity": 0}
     rule, batch, seen, next_seen = trained(SacSettings, variant, hidden, Box(-3, 5, (2,)), "actor", **keys)
     actor, layout = rule.actor, rule.critics[0].layout
 
