@@ -1,6 +1,7 @@
 """DQN (Mnih et al. 2015), with Double DQN's targets (van Hasselt, Guez and Silver 2016) over n steps."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -16,6 +17,17 @@ from midstride.runtime.arrays import Array, Arrays, Weights
 from midstride.runtime.experience import Transition
 
 
+class EpsilonDecay(NamedTuple):
+    """ε starts at 1. Its excess over `final` falls by a factor of e in so many `steps`."""
+
+    final: float
+    steps: int
+
+    def after(self, steps: int) -> Array:
+        excess = math.exp(-steps / self.steps) if self.steps else 0.0
+        return np.array([self.final + (1 - self.final) * excess])
+
+
 class Dqn:
     """An `UpdateRule` for discrete actions.
 
@@ -26,29 +38,19 @@ class Dqn:
         n_step: the most steps in a window.
         step_size: Adam's.
         target_rate: the share of the way that the target network moves in each update.
-        epsilon, epsilon_steps: ε starts at 1. Its excess over `epsilon` falls by a factor of e in that many steps.
-        table: the network is one layer over one-hot states, so each weight is one action's value in one state. Every
-            value starts at one typical reward, so that untried actions look good. The biases are not trained.
     """
 
     def __init__(
         self, memory: ReplayMemory, layout: Array, rng: Generator, *,
-        batch: int, n_step: int, step_size: float, target_rate: float, epsilon: float, epsilon_steps: int,
-        table: bool = False,
+        batch: int, n_step: int, step_size: float, target_rate: float, epsilon: EpsilonDecay,
     ) -> None:  # fmt: skip
         self.memory = memory
-        self._trained = size(layout)
-        """How many of the parameters, from the first, are trained."""
-        if table:
-            self._trained = int(layout["inputs"][0] * layout["outputs"][0])
-        initial = np.arange(size(layout)) < self._trained if table else initialise(layout, rng)
-        self.values = trainable(layout, initial, batch)
+        self.values = trainable(layout, initialise(layout, rng), batch)
         self.batch = memory.new_batch(batch)
         self._n_step = n_step
         self._step_size = float(step_size)
         self._target_rate = float(target_rate)
         self._epsilon = epsilon
-        self._epsilon_steps = epsilon_steps
         self.update_s = 8e-6 + 5 * forward_s(layout, batch) + size(layout) * 5e-10 + self.batch.states.size * 1e-9
 
     def remember(self, step: Transition, extras: Array | None = None) -> None:
@@ -60,11 +62,10 @@ class Dqn:
 
     def update(self, number: int, rng: Generator) -> None:
         self.memory.sample(self.batch, self._n_step, rng)
-        _update(self.values, self.batch, self._trained, number, self._step_size, self._target_rate)
+        _update(self.values, self.batch, number, self._step_size, self._target_rate)
 
     def weights(self) -> Weights:
-        excess = math.exp(-self.memory.steps / self._epsilon_steps) if self._epsilon_steps else 0.0
-        return {"values": self.values.parameters, "epsilon": np.array([self._epsilon + (1 - self._epsilon) * excess])}
+        return {"values": self.values.parameters, "epsilon": self._epsilon.after(self.memory.steps)}
 
     def arrays(self) -> Arrays:
         return checkpoint_arrays("values", self.values)
@@ -72,13 +73,10 @@ class Dqn:
 
 @unchecked
 @kernel
-def _update(
-    values: TrainableNetwork, batch: Batch, trained: int, number: int, step_size: float, target_rate: float
-) -> None:
+def _update(values: TrainableNetwork, batch: Batch, number: int, step_size: float, target_rate: float) -> None:
     bootstrap(values, batch)
     feed(batch.seen, values.layout, values.activations)
     chosen_gradient(values, batch.actions, batch.returns)
-    values.gradient[trained:] = 0
     adam(values.parameters, values.gradient, values.moments, step_size, number)
     polyak_update(values.target, values.parameters, target_rate)
 

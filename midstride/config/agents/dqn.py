@@ -17,8 +17,7 @@ from midstride.runtime.errors import BadInput
 
 if TYPE_CHECKING:
     from midstride.learners.deep.dqn import Dqn
-
-_TABLE_STEP_SIZE = 0.01
+    from midstride.learners.deep.q_table import QTable
 
 
 class DqnSettings(AgentSettings):
@@ -46,7 +45,7 @@ class DqnSettings(AgentSettings):
         # One-hot states have nothing in common. Shared weights only spread one state's costs to untried actions.
         if problem.one_hot and "hidden" not in self.model_fields_set and self.pipeline == "instant":
             keys = keys.with_default("table", True)
-        return keys.with_default("hidden", ()).with_default("step_size", _TABLE_STEP_SIZE) if keys.table else keys
+        return keys.with_default("hidden", ()) if keys.table else keys
 
     def builder(self, problem: Problem, rng: Generator) -> "DqnBuilder":
         return DqnBuilder(self, problem, rng)
@@ -62,9 +61,9 @@ class DqnBuilder(AgentBuilder):
         space = problem.action_space
         if not isinstance(space, Discrete):
             raise BadInput(f'dqn needs discrete actions, and this world has {space}. Use agent.kind = "sac".')
-        if keys.table and (keys.hidden or not problem.one_hot):
+        if keys.table and (keys.hidden or keys.pipeline != "instant" or not problem.one_hot):
             raise BadInput(
-                "agent.table needs a state that is just a Discrete observation, and no agent.hidden. Set it to false."
+                "agent.table needs a state that is just a Discrete observation, no hidden layers and no pipeline."
             )
         self.keys = keys
         self._problem = replace(problem, normalise=False) if keys.table else problem
@@ -85,11 +84,21 @@ class DqnBuilder(AgentBuilder):
         return deep.policy_for(self.pipeline, DqnPolicy(self._layout, self._noise_periods, greedy))
 
     def make_learner(self) -> Learner:
-        return deep.replay_learner(self.make_rule(), self.keys, self._problem)
+        rule = self._make_table() if self.keys.table else self.make_rule()
+        return deep.replay_learner(rule, self.keys, self._problem)
+
+    def _make_table(self) -> "QTable":
+        from midstride.learners.deep.dqn import EpsilonDecay
+        from midstride.learners.deep.q_table import QTable
+
+        keys = self.keys
+        memory = deep.memory_for(self.pipeline, keys, self._problem, 1, 0)
+        epsilon = EpsilonDecay(keys.epsilon, keys.epsilon_steps)
+        return QTable(memory, self._layout, batch=keys.batch, n_step=keys.n_step, epsilon=epsilon)
 
     def make_rule(self, extras: int = 0) -> "Dqn":
         """The update rule. Each row of its replay buffer has room for `extras` more floats."""
-        from midstride.learners.deep.dqn import Dqn
+        from midstride.learners.deep.dqn import Dqn, EpsilonDecay
 
         keys = self.keys
         return Dqn(
@@ -100,9 +109,7 @@ class DqnBuilder(AgentBuilder):
             n_step=keys.n_step,
             step_size=keys.step_size,
             target_rate=keys.target_rate,
-            epsilon=keys.epsilon,
-            epsilon_steps=keys.epsilon_steps,
-            table=keys.table,
+            epsilon=EpsilonDecay(keys.epsilon, keys.epsilon_steps),
         )
 
     def example_weights(self) -> Weights:
