@@ -121,7 +121,8 @@ the virtual clock. Its CPU time is at most {max(loads):.0%} of the world time; b
 {table(["Task", "Agent", "World time", "midstride", "SB3", "Our CPU time", "SB3's"], rows)}
 
 No default was tuned on these tasks before their first run. That run then informed four: DQN's `updates_per_step`,
-`n_step` and `table` (LunarLander, Taxi), and SAC's `entropy` (Pusher, Swimmer). Only the double pendulum is still unseen.
+`n_step` and `table` (LunarLander, Taxi), and SAC's `entropy` (Pusher, Swimmer).
+Only the double pendulum is still unseen.
 """
 
 

@@ -176,6 +176,7 @@ def test_a_seed_decides_the_weights(target):
     assert runs[0]["weights_sha256"] == runs[1]["weights_sha256"] != runs[2]["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_run_that_compiles_gives_the_weights_of_one_that_loads_from_the_cache(tmp_path):
     code = (
         "import midstride; options = dict(clock='virtual', steps=130, out=False, quiet=True)\n"

@@ -148,6 +148,7 @@ MUTATIONS = {
 
 
 @pytest.mark.parametrize("invariant", MUTATIONS)
+@pytest.mark.slow
 def test_each_invariant_fails_when_its_defence_is_taken_away(invariant, monkeypatch):
     monkeypatch.setattr(*MUTATIONS[invariant])
     assert any(invariant in broken_invariants(seed) for seed in SEEDS)

@@ -116,6 +116,7 @@ def die_at_line(number):
     sys.settrace(trace)
 
 
+@pytest.mark.slow
 def test_a_process_killed_at_any_line_of_a_save_leaves_a_whole_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", bool)  # it matters only in a power cut
     outcomes = []
