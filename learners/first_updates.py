@@ -13,7 +13,7 @@ from midstride.runtime.messages import SlowCall
 from midstride.runtime.node import Context
 
 _COLD_UPDATES = 2  # a compiler may trace the second anew, once the optimiser has state
-_WARM_UP_STEPS = 2000
+_WARM_UP_STEPS = 2000  # until then, `observe` may change only a normaliser's statistics, which is no update
 
 
 class FirstUpdates:
@@ -23,25 +23,25 @@ class FirstUpdates:
         self._context = context
         self._learner = learner
         self._call = SlowCall("first update", limit_ns)
-        self._updates = self._steps = 0
+        self._updates = 0
+        self._steps = 0
         self._progress: int | str | None = None
 
     def observe(self, step: Transition) -> None:
         if self._updates >= _COLD_UPDATES:
             return self._learner.observe(step)
         self._steps += 1
-        # Early on, `observe` may change the weights with no update, by a normaliser's statistics for one.
-        with self._announced(shows_update=self._learner.updates is not None or self._steps > _WARM_UP_STEPS):
+        with self._announced(change_is_update=self._learner.updates is not None or self._steps > _WARM_UP_STEPS):
             return self._learner.observe(step)
 
     def train(self, rng: Generator) -> bool:
         if self._updates >= _COLD_UPDATES:
             return self._learner.train(rng)
-        with self._announced(shows_update=True):
+        with self._announced(change_is_update=True):
             return self._learner.train(rng)
 
     @contextmanager
-    def _announced(self, shows_update: bool) -> Iterator[None]:
+    def _announced(self, change_is_update: bool) -> Iterator[None]:
         with self._context.slow_call(self._call):
             if self._progress is None:
                 self._progress = self._measure_progress()
@@ -49,7 +49,8 @@ class FirstUpdates:
             progress = self._measure_progress()
         if progress != self._progress:
             self._progress = progress
-            self._updates += 1 if shows_update else 0
+            if change_is_update:
+                self._updates += 1
             self._context.counts["first_updates"] += 1
 
     def _measure_progress(self) -> int | str:

@@ -55,7 +55,7 @@ class ReplayMemory:
         self.reward_scale = 1.0
         self.baseline = 0.0
         self.reward_changes = 0
-        """How many steps ended an episode by termination, or paid otherwise than the step before."""
+        """How many steps ended an episode by termination, or had a different reward from the step before."""
         self._last_reward = 0.0
         self._optimistic = optimistic
         self._normalises = problem.normalise
